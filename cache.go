@@ -98,7 +98,7 @@ func (c *Cache[K, V]) engineConfig() engine.Config {
 		Config: flight.Config{
 			Loader: l, Gate: cfg.Origin.gate, Batches: l.usual.many != nil, PrimaryBatches: l.primary.many != nil,
 			HasPrimary: l.primary.isPrimary, HasVersion: cfg.Version != nil,
-			LeaseTTL: cfg.LeaseTTL, MaxWait: cfg.MaxWait, FailAfterWait: cfg.FailAfterWait, OnWait: cfg.Hooks.OnWait,
+			LoadTimeout: cfg.LoadTimeout, LeaseTTL: cfg.LeaseTTL, MaxWait: cfg.MaxWait, FailAfterWait: cfg.FailAfterWait, OnWait: cfg.Hooks.OnWait,
 			StaleWindow: max(cfg.StaleWhileRevalidate, cfg.StaleIfError), NotFoundRate: cfg.NotFoundRate,
 		},
 		StaleWhileRevalidate: cfg.StaleWhileRevalidate, OnStale: cfg.Hooks.OnStale,

@@ -65,7 +65,9 @@ func (c *Cache[K, V]) GetFresh(ctx context.Context, key K) (value V, err error) 
 	if err != nil {
 		return value, err
 	}
-	rows, err := c.loader.Load(ctx, slot, flight.Query{Targets: []flight.Target{{Key: key}}, Reason: flight.Reason(LoadFresh), Primary: true})
+	query := flight.Query{Targets: []flight.Target{{Key: key}}, Reason: flight.Reason(LoadFresh), Primary: true}
+	query.Deadline, _ = ctx.Deadline()
+	rows, err := c.loader.Load(ctx, slot, query)
 	switch {
 	case err != nil:
 		return value, err

@@ -237,10 +237,11 @@ func (t *trap) pass() {
 // A link is one process's connection to the store, which a test can cut, deafen or pause.
 type link struct {
 	store.Backend
-	cut, deaf, grantsLost                 atomic.Bool
-	afterRead, afterAcquire, beforeSettle trap
-	reads                                 atomic.Int64
-	listener                              store.Listener
+	cut, deaf, grantsLost                      atomic.Bool
+	afterRead, afterAcquire, beforeSettle      trap
+	reads, polls, joins, roundTrip, timePerKey atomic.Int64
+	outage                                     atomic.Pointer[store.Outage]
+	listener                                   store.Listener
 }
 
 func (l *link) Close() {}
@@ -277,7 +278,7 @@ func repeat[T any](n int, value T) []T { return slices.Repeat([]T{value}, n) }
 
 func (l *link) Read(ctx context.Context, cache string, keys []string) []store.Reading {
 	if l.reads.Add(1); l.cut.Load() {
-		return repeat(len(keys), store.Reading{Err: store.ErrUnavailable})
+		return repeat(len(keys), store.Reading{Err: l.failure()})
 	}
 	defer l.afterRead.pass()
 	return l.Backend.Read(ctx, cache, keys)
@@ -288,6 +289,7 @@ func (l *link) Acquire(ctx context.Context, cache string, claims []store.Claim) 
 		return repeat(len(claims), store.Grant{Reading: store.Reading{Err: store.ErrUnavailable}})
 	}
 	defer l.afterAcquire.pass()
+	defer time.Sleep(time.Duration(len(claims)) * time.Duration(l.timePerKey.Load()))
 	grants := l.Backend.Acquire(ctx, cache, claims)
 	if l.grantsLost.Load() {
 		return repeat(len(claims), store.Grant{Reading: store.Reading{Err: store.ErrUnavailable}})
@@ -299,21 +301,47 @@ func (l *link) Settle(ctx context.Context, cache string, settlements []store.Set
 	if l.beforeSettle.pass(); l.cut.Load() {
 		return repeat(len(settlements), store.Settled{Err: store.ErrUnavailable})
 	}
+	defer time.Sleep(time.Duration(len(settlements)) * time.Duration(l.timePerKey.Load()))
 	return l.Backend.Settle(ctx, cache, settlements)
 }
 
 func (l *link) Invalidate(ctx context.Context, items []store.Invalidation, wantHistory bool) store.Receipt {
 	if l.cut.Load() {
-		return store.Receipt{Errs: repeat(len(items), store.ErrUnavailable)}
+		return store.Receipt{Errs: repeat(len(items), l.failure())}
 	}
 	return l.Backend.Invalidate(ctx, items, wantHistory)
 }
 
-func (l *link) Watermark(ctx context.Context, source, cache string) (store.Watermark, error) {
-	if l.cut.Load() {
-		return store.Watermark{}, store.ErrUnavailable
+func (l *link) Watermarks(ctx context.Context, source string, caches []string) ([]store.Watermark, error) {
+	if l.polls.Add(1); l.cut.Load() {
+		return nil, l.failure()
 	}
-	return l.Backend.Watermark(ctx, source, cache)
+	return l.Backend.Watermarks(ctx, source, caches)
+}
+
+func (l *link) JoinFleet(ctx context.Context, fleet, instance string, ttl time.Duration) (int, error) {
+	l.joins.Add(1)
+	return l.Backend.JoinFleet(ctx, fleet, instance, ttl)
+}
+
+func (l *link) RoundTrip() time.Duration { return time.Duration(l.roundTrip.Load()) }
+
+// stall cuts the link as a server does that may soon be back.
+func (l *link) stall() (end, giveUp func()) {
+	over, givenUp := make(chan struct{}), make(chan struct{})
+	l.outage.Store(&store.Outage{Cause: store.ErrUnavailable, Over: over, GivenUp: givenUp})
+	l.cut.Store(true)
+	return func() {
+		l.cut.Store(false)
+		close(over)
+	}, func() { close(givenUp) }
+}
+
+func (l *link) failure() error {
+	if outage := l.outage.Load(); outage != nil {
+		return outage
+	}
+	return store.ErrUnavailable
 }
 
 // A gauge tracks how many calls are running.

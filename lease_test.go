@@ -106,17 +106,68 @@ func TestHungLoadIsAbandonedButKeepsItsSlot(t *testing.T) {
 	})
 }
 
-func TestFailedRenewalMeansNoFill(t *testing.T) {
+func TestUnansweredRenewalIsNoLostLease(t *testing.T) {
+	for name, c := range map[string]struct {
+		silence time.Duration
+		fills   int
+	}{"within the lease": {800 * time.Millisecond, 1}, "past its end": {1100 * time.Millisecond, 0}} {
+		t.Run(name, func(t *testing.T) {
+			inFakeTime(t, func(t *testing.T, w *world) {
+				p, load := w.start(), w.db.afterRead.set()
+				reader := p.async(t.Context(), 1)
+				<-load.reached
+				p.link.cut.Store(true)
+				time.Sleep(c.silence)
+				p.link.cut.Store(false)
+				time.Sleep(2 * time.Second)
+				close(load.resume)
+				reader.want(1)
+				equal(t, "entries", w.entries(), c.fills)
+			})
+		})
+	}
+}
+
+func TestWaiterDoesNotSitThroughTwoTimeouts(t *testing.T) {
 	inFakeTime(t, func(t *testing.T, w *world) {
-		p, load := w.start(), w.db.afterRead.set()
-		reader := p.async(t.Context(), 1)
-		<-load.reached
-		p.link.cut.Store(true)
-		time.Sleep(400 * time.Millisecond)
-		p.link.cut.Store(false)
-		close(load.resume)
-		reader.want(1)
-		equal(t, "entries", w.entries(), 0)
+		w.db.delay.Store(int64(time.Minute))
+		holder := w.start().async(t.Context(), 1)
+		time.Sleep(time.Second)
+		began := time.Now()
+		waiters := []*pending{w.start().async(t.Context(), 1), w.start().async(t.Context(), 1)}
+		holder.wantErr(seawall.ErrLoadTimeout)
+		for _, waiter := range waiters {
+			waiter.wantErr(seawall.ErrLoadTimeout)
+		}
+		between(t, "the longer wait", time.Since(began), 5*time.Second, 6100*time.Millisecond)
+		time.Sleep(time.Minute)
+	})
+}
+
+func TestWaiterStillLoadsAfterAnotherLoadWasStuck(t *testing.T) {
+	inFakeTime(t, func(t *testing.T, w *world) {
+		stuck := w.db.afterRead.set()
+		holder := w.start().async(t.Context(), 1)
+		<-stuck.reached
+		w.db.delay.Store(int64(500 * time.Millisecond))
+		w.start().want(1, 1)
+		holder.wantErr(seawall.ErrLoadTimeout)
+		close(stuck.resume)
+		time.Sleep(time.Second)
+	})
+}
+
+func TestWaiterHasAWholeTimeoutAfterASlowHolderDies(t *testing.T) {
+	inFakeTime(t, func(t *testing.T, w *world) {
+		w.db.delay.Store(int64(4900 * time.Millisecond))
+		dying := w.start()
+		holder := dying.async(t.Context(), 1)
+		synctest.Wait()
+		waiter := w.start().async(t.Context(), 1)
+		time.Sleep(4800 * time.Millisecond)
+		dying.link.cut.Store(true)
+		holder.want(1)
+		waiter.want(1)
 	})
 }
 

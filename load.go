@@ -51,7 +51,7 @@ func (l *loader[K, V]) Load(ctx context.Context, slot *gate.Slot, q flight.Query
 	keys := lists.Map(q.Targets, func(t flight.Target) K { return typed[K](t.Key) })
 	rows := make([]flight.Row, len(keys))
 	err := slot.Run(ctx, l.engine.Scope, gate.Call{
-		Timeout: l.cfg.LoadTimeout,
+		Timeout: cmp.Or(q.Timeout, l.cfg.LoadTimeout), Deadline: q.Deadline,
 		OnStart: l.onLoad(reason, len(keys), funcs.isPrimary),
 		Work: func(ctx context.Context) (err error) {
 			defer recoverInto(&err)

@@ -16,6 +16,7 @@ import (
 	"github.com/seawall-go/seawall/internal/gate"
 	"github.com/seawall-go/seawall/internal/keytext"
 	"github.com/seawall-go/seawall/internal/scope"
+	"github.com/seawall-go/seawall/internal/store/hub"
 )
 
 const fleetInterval = time.Second
@@ -29,11 +30,14 @@ type OriginConfig struct {
 	// timeout counts until it returns. Default: 32, or this process's share of Fleet.MaxConcurrent.
 	MaxConcurrent int
 
-	// MaxQueue is the most loads that wait for their turn; more fail with ErrOverloaded. Default: 1,024.
+	// MaxQueue is the most loads that wait for their turn; more fail with ErrOverloaded. MaxWait is the
+	// longest that one waits.
+	//
+	// By default they adapt. A burst may wait for as long as its readers do, up to 50,000 loads and 30 s.
+	// Once an overload has lasted a second, and its backlog is over 5 s or its readers are giving up,
+	// the queue is kept to a tenth of a second's work, and the rest fail at once.
 	MaxQueue int
-
-	// MaxWait is the longest that a load waits for its turn. Default: 1 s.
-	MaxWait time.Duration
+	MaxWait  time.Duration
 
 	// MaxRate is the most loads that start in a second in this process. A call of LoadMany is one
 	// load. Default: no limit, or this process's share of Fleet.MaxRate.
@@ -89,6 +93,12 @@ type Origin struct {
 	gate      *gate.Gate
 	instance  string
 	instances atomic.Int64
+	lastJoin  atomic.Pointer[fleetJoin]
+}
+
+type fleetJoin struct {
+	store *hub.Hub
+	at    mono.Instant
 }
 
 // NewOrigin returns an origin. It starts nothing, and needs no closing.
@@ -136,8 +146,7 @@ func (cfg OriginConfig) resolve() (OriginConfig, error) {
 			valid.AtLeast("Breaker.Window", b.Window, time.Millisecond), valid.AtLeast("Breaker.OpenFor", b.OpenFor, time.Millisecond),
 			valid.Within("Breaker.Probes", b.Probes, 1, math.MaxInt32))
 	}
-	cfg.MaxConcurrent, cfg.MaxQueue = cmp.Or(cfg.MaxConcurrent, 32), cmp.Or(cfg.MaxQueue, 1024)
-	cfg.MaxWait, cfg.Burst = cmp.Or(cfg.MaxWait, time.Second), cmp.Or(cfg.Burst, max(1, int(cfg.MaxRate/10)))
+	cfg.MaxConcurrent, cfg.Burst = cmp.Or(cfg.MaxConcurrent, 32), cmp.Or(cfg.Burst, max(1, int(cfg.MaxRate/10)))
 	return cfg, cmp.Or(errs...)
 }
 
@@ -148,6 +157,11 @@ func lowerLimit[T int | float64](a, b T) T { return min(cmp.Or(a, b), cmp.Or(b, 
 // share of the budget depends on it.
 func (o *Origin) countFleet(cache *scope.Scope) {
 	for running := true; running; running = mono.Sleep(cache.Ctx, fleetInterval) == nil {
+		// Of the caches that share the origin and a store, the first to wake does it for all.
+		last, now := o.lastJoin.Load(), mono.Now()
+		if last != nil && last.store == cache.Store && now.Sub(last.at) < fleetInterval || !o.lastJoin.CompareAndSwap(last, &fleetJoin{cache.Store, now}) {
+			continue
+		}
 		if seen, err := cache.Store.JoinFleet(cache.Ctx, o.cfg.Name, o.instance, 3*fleetInterval); err == nil {
 			o.noteFleet(seen)
 		}

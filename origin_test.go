@@ -192,3 +192,16 @@ func TestBadOriginConfigNamesItsField(t *testing.T) {
 		}
 	}
 }
+
+func TestCachesOfOneOriginJoinItsFleetOnce(t *testing.T) {
+	inFakeTime(t, func(t *testing.T, w *world) {
+		origin := newOrigin(t, seawall.OriginConfig{Fleet: &seawall.FleetConfig{MaxInstances: 1, MaxConcurrent: 1}})
+		first := w.start(with(origin))
+		for range 50 {
+			time.Sleep(7 * time.Millisecond)
+			w.start(with(origin), func(c *config) { c.Store = first.store })
+		}
+		time.Sleep(time.Minute)
+		between(t, "joins in a minute", first.link.joins.Load(), 60, 62)
+	})
+}

@@ -2,6 +2,7 @@ package seawall_test
 
 import (
 	"context"
+	"fmt"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -131,5 +132,45 @@ func TestSilentLinkDoesNotCarryALocalCopyPastMaxStaleness(t *testing.T) {
 		w.write(w.start(), 1)
 		time.Sleep(300 * time.Millisecond)
 		p.want(1, 2)
+	})
+}
+
+func TestCachesOnOneStoreShareOnePoll(t *testing.T) {
+	inFakeTime(t, func(t *testing.T, w *world) {
+		w.relay("item-7")
+		first := w.start(withinASecond)
+		pollsInAMinute := func() int64 {
+			before := first.link.polls.Load()
+			time.Sleep(time.Minute)
+			return first.link.polls.Load() - before
+		}
+		alone := pollsInAMinute()
+		var others []*process
+		for i := range 199 {
+			others = append(others, w.start(withinASecond, func(c *config) { c.Name, c.Store = fmt.Sprint("item-", i), first.store }))
+		}
+		between(t, "polls for 200 caches", pollsInAMinute(), alone-1, alone+1)
+		equal(t, "a cache that is held back", others[7].want(1, 1).Bypass, seawall.BypassWatermark)
+		equal(t, "another", others[8].want(1, 1).Bypass, seawall.NotBypassed)
+
+		check(t, first.Close())
+		tight := w.start(func(c *config) { c.MaxStaleness, c.Name, c.Store = 200*time.Millisecond, "tight", first.store })
+		for range 100 {
+			time.Sleep(13 * time.Millisecond)
+			equal(t, "a cache that joins with a tighter bound", tight.want(1, 1).Bypass, seawall.NotBypassed)
+		}
+	})
+}
+
+func TestEvictedWatermarkHoldsForAsLongAsItWouldHave(t *testing.T) {
+	inFakeTime(t, func(t *testing.T, w *world) {
+		stop, p := w.relay(), w.start(withinASecond)
+		p.want(1, 1)
+		stop()
+		check(t, w.connect().Forget(t.Context(), store.DefaultSource))
+		time.Sleep(900 * time.Millisecond)
+		equal(t, "source", p.want(1, 1).Source, seawall.FromStore)
+		time.Sleep(100 * time.Millisecond)
+		equal(t, "bypass", p.want(1, 1).Bypass, seawall.BypassWatermark)
 	})
 }

@@ -38,6 +38,7 @@ type follower struct {
 	surveyed mono.Instant // when takeNotes last reached the store
 
 	state   state
+	renamed store.History // the one that state.History continues, if any
 	savedAt mono.Instant
 	unsaved bool                      // something was delivered since
 	waiting relay.Notes[uint64, note] // all taken in state.History
@@ -183,10 +184,7 @@ func (f *follower) send(ctx context.Context, items []item) error {
 		if err != nil {
 			return err
 		}
-		if history != f.state.History {
-			f.state.History = mixedHistory
-			f.waiting.Reset()
-		}
+		f.noteDelivery(ctx, history)
 	}
 	f.state.Epoch, f.state.Offset = at.Epoch, at.Offset
 	f.unsaved = f.unsaved || len(changes)+len(cleared) > 0

@@ -70,7 +70,7 @@ func (f *follower) start(ctx context.Context) error {
 		}
 		f.state.Epoch, f.state.Offset = at.Epoch, at.Offset
 		stale, why = f.plan.caches, "there is no position to resume from"
-	case f.state.History != survey.History:
+	case !survey.Continues(f.state.History):
 		stale, why = f.plan.caches, "the store's history changed"
 	case !paired:
 		stale, why = f.plan.caches, "the store has no record of the saved position"

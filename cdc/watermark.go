@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/seawall-go/seawall/internal/base/mono"
@@ -20,6 +21,7 @@ const backlogAge = 10 * time.Second
 type note struct {
 	at      entry.Time // on the store's clock
 	history store.History
+	earlier []store.History // those that it continues
 	end     uint64
 	taken   mono.Instant
 	// copied says that the source belongs to the database that this one was copied from.
@@ -67,7 +69,7 @@ func (f *follower) takeNote(ctx context.Context) error {
 	}
 	f.surveyed = n.taken
 	// The end is read after the clock, so it covers every commit before the note's moment.
-	n.at, n.history = survey.Now, survey.History
+	n.at, n.history, n.earlier = survey.Now, survey.History, survey.Earlier
 	if n.end, err = f.session.End(ctx); err != nil {
 		return err
 	}
@@ -78,9 +80,15 @@ func (f *follower) takeNote(ctx context.Context) error {
 	return nil
 }
 
-// accept queues a note. A log can't be replayed, so a new history first costs a clear.
+// accept queues a note. A log can't be replayed, so a new history first costs a clear, unless nothing was lost.
 func (f *follower) accept(ctx context.Context, n note) error {
-	if n.history != f.state.History {
+	switch {
+	case n.history == f.state.History:
+	case n.history == f.renamed:
+		return nil // it was taken before a delivery found the new name
+	case slices.Contains(n.earlier, f.state.History):
+		f.rename(n.history)
+	default:
 		if err := f.clear(ctx, f.plan.caches, "the store's history changed"); err != nil {
 			return err
 		}
@@ -89,6 +97,25 @@ func (f *follower) accept(ctx context.Context, n note) error {
 	}
 	f.waiting.Add(n.end, n)
 	return nil
+}
+
+// rename moves to a history that continues the state's.
+func (f *follower) rename(history store.History) {
+	f.renamed, f.state.History, f.unsaved = f.state.History, history, true
+	f.waiting.Reset()
+}
+
+// noteDelivery records which history has acknowledged a delivery.
+func (f *follower) noteDelivery(ctx context.Context, history store.History) {
+	if history == f.state.History || f.state.History == mixedHistory {
+		return
+	}
+	if survey, err := f.hub.Survey(ctx, f.cfg.Source); err == nil && survey.History == history && survey.Continues(f.state.History) {
+		f.rename(history)
+		return
+	}
+	f.state.History = mixedHistory
+	f.waiting.Reset()
 }
 
 // publish publishes the latest note that delivery has passed.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"hash/maphash"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -31,6 +32,7 @@ var errNoTopology = fmt.Errorf("%w: the cluster's slots are not known yet", stor
 type backend struct {
 	cfg     Config
 	keys    rediskeys.Space
+	sizes   sizes
 	single  *node                // nil in Cluster
 	cluster *redis.ClusterClient // nil otherwise
 
@@ -55,6 +57,7 @@ func startBackend(rdb redis.UniversalClient, cfg Config) (*backend, error) {
 		cfg: cfg, keys: rediskeys.Under(cfg.Prefix),
 		remap: make(chan struct{}, 1), nodes: map[*redis.Client]*node{},
 	}
+	b.sizes.seed = maphash.MakeSeed()
 	b.ctx, b.cancel = context.WithCancel(context.Background())
 	b.view.Store(&view{})
 	b.listeners.Store(&[]store.Listener{})
@@ -213,7 +216,7 @@ func (b *backend) do(ctx context.Context, key string, cmds ...redis.Cmder) error
 	if err != nil {
 		return err
 	}
-	return n.do(ctx, nil, cmds...)
+	return n.do(ctx, cmds...)
 }
 
 func (b *backend) JoinFleet(ctx context.Context, fleet, instance string, ttl time.Duration) (int, error) {

@@ -50,7 +50,7 @@ func (b *backend) Clear(ctx context.Context, cache string) error {
 					return err
 				}
 			}
-			return n.do(ctx, nil, unlink(ctx, keys...)...)
+			return n.do(ctx, unlink(ctx, keys...)...)
 		})
 	})
 	if err != nil {
@@ -61,7 +61,8 @@ func (b *backend) Clear(ctx context.Context, cache string) error {
 	}
 	// The local tiers hear last, or they could copy an entry that was yet to be deleted.
 	for n := range b.view.Load().histories {
-		if err := n.do(ctx, nil, redis.NewIntCmd(ctx, "publish", b.keys.Drop(), b.keys.ClearMessage(cache))); err != nil {
+		if err := n.do(ctx, redis.NewIntCmd(ctx, "publish", b.keys.Drop(), b.keys.ClearMessage(cache))); err != nil {
+			_ = n.do(ctx, b.markUnannounced(ctx))
 			return err
 		}
 	}
@@ -103,6 +104,11 @@ func (b *backend) layout(ctx context.Context) (map[*node]string, error) {
 	}
 	primaries, layout := b.view.Load().histories, map[*node]string{}
 	for n := range primaries {
+		if n.traits.Load().Hosted {
+			// It shows neither its shards nor their moves. Its SCAN is trusted to cover them.
+			layout[n] = n.toldHistory()
+			continue
+		}
 		beat, err := n.eval(ctx, heartbeatScript, 0)
 		if err != nil {
 			return nil, err
@@ -113,7 +119,7 @@ func (b *backend) layout(ctx context.Context) (map[*node]string, error) {
 			continue
 		}
 		nodes := redis.NewStringCmd(ctx, "cluster", "nodes")
-		if err := n.do(ctx, nil, nodes); err != nil {
+		if err := n.do(ctx, nodes); err != nil {
 			return nil, err
 		}
 		owners := 0
@@ -166,7 +172,7 @@ func (b *backend) scan(ctx context.Context, primaries map[*node]string, cache st
 		var found []string
 		for cursor, first := uint64(0), true; first || cursor != 0; first = false {
 			cmd := redis.NewScanCmd(ctx, nil, "scan", cursor, "match", keytext.EscapeGlob(b.keys.Entry(cache, ""))+"*", "count", scanCount)
-			if err := n.do(ctx, nil, cmd); err != nil {
+			if err := n.do(ctx, cmd); err != nil {
 				return err
 			}
 			// Keys are visited a step late: Kvrocks skips a key if the last one that it gave has been deleted.

@@ -46,7 +46,7 @@ func (n *node) readDirect(caller context.Context, key string) (body string, ok b
 	}
 	began := mono.Now()
 	deadline, bounded := caller.Deadline()
-	if n.failure() != nil || began < n.directFrom.Load() || caller.Err() != nil || bounded && time.Until(deadline) < 2*directTimeout {
+	if n.failure() != nil || n.traits.Load().ReplicaReads || began < n.directFrom.Load() || caller.Err() != nil || bounded && time.Until(deadline) < 2*directTimeout {
 		return "", false
 	}
 	limit := n.takeDeadline(began)
@@ -56,6 +56,8 @@ func (n *node) readDirect(caller context.Context, key string) (body string, ok b
 		n.directFrom.Store(mono.Now().Add(directPause))
 		return "", false
 	}
+	n.backend.sizes.note(key, len(body))
+	n.pace.note(mono.Now().Sub(began))
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.noteRoundTrip(1, began)
@@ -86,6 +88,6 @@ func (n *node) takeDeadline(now mono.Instant) *readDeadline {
 // noteRoundTrip marks the lane idle, so that the next read may be direct, if the read that has just ended
 // was quick, was for one key, and has nothing queued behind it. It is called with the mutex held.
 func (l *lane) noteRoundTrip(keys int, sent mono.Instant) {
-	empty := len(l.queue) == 0 && l.sender != nil && l.sender.current == nil
+	empty := len(l.queue) == 0 && len(l.away) == 0
 	l.idle.Store(empty && keys == 1 && mono.Now().Sub(sent) < quickRoundTrip)
 }

@@ -15,7 +15,7 @@ import (
 	"github.com/seawall-go/seawall/internal/store/bloom"
 )
 
-// bytesOf shares the memory of a reply, which go-redis allocated for this one caller.
+// bytesOf shares the memory of a reply, which is never written to.
 func bytesOf(body string) []byte {
 	if body == "" {
 		return nil
@@ -39,7 +39,7 @@ func (b *backend) Read(ctx context.Context, cache string, keys []string) []store
 	if len(keys) == 1 {
 		return b.readOne(ctx, b.keys.Entry(cache, keys[0]))
 	}
-	requests := lists.Map(keys, func(key string) request { return request{key: b.keys.Entry(cache, key)} })
+	requests := lists.Map(keys, func(key string) request { return b.readRequest(b.keys.Entry(cache, key)) })
 	return readings(ctx, len(keys), b.submit(ctx, readLane, requests, nil)...)
 }
 
@@ -48,10 +48,18 @@ func (b *backend) readOne(ctx context.Context, key string) []store.Reading {
 	if err != nil {
 		return []store.Reading{{Err: err}}
 	}
-	if body, ok := n.readDirect(ctx, key); ok {
-		return []store.Reading{{Data: bytesOf(body), Now: n.now()}}
+	requests := []request{b.readRequest(key)}
+	bulk := isBulk(requests)
+	if !bulk {
+		if body, ok := n.readDirect(ctx, key); ok {
+			return []store.Reading{{Data: bytesOf(body), Now: n.now()}}
+		}
 	}
-	return readings(ctx, 1, n.enqueue(ctx, readLane, []request{{key: key}}))
+	return readings(ctx, 1, n.enqueue(ctx, readLane, bulk, requests))
+}
+
+func (b *backend) readRequest(key string) request {
+	return request{key: key, replySize: b.sizes.of(key)}
 }
 
 func readings(ctx context.Context, count int, tickets ...ticket) []store.Reading {
@@ -66,7 +74,7 @@ func (b *backend) Acquire(ctx context.Context, cache string, claims []store.Clai
 	requests := make([]request, len(claims))
 	for i, c := range claims {
 		arg := append(append(make([]byte, 0, len(c.Token)+len(c.Seen)+4), c.Token[:]...), c.Seen[:]...)
-		requests[i] = request{b.keys.Entry(cache, c.Key), binary.BigEndian.AppendUint32(arg, uint32(c.TTL.Milliseconds()))}
+		requests[i] = request{key: b.keys.Entry(cache, c.Key), arg: binary.BigEndian.AppendUint32(arg, uint32(c.TTL.Milliseconds()))}
 	}
 	grants := make([]store.Grant, len(claims))
 	b.roundTrip(ctx, acquireLane, requests, func(i int, r reply, _ entry.Time) {
@@ -88,7 +96,10 @@ func (b *backend) Settle(ctx context.Context, cache string, settlements []store.
 	for i, s := range settlements {
 		arg := append(make([]byte, 0, len(s.Lease)+9+len(s.Content.Bytes)), s.Lease[:]...)
 		arg = append(appendMillis(append(arg, byte(s.Action)), s.TTL), flag(s.KeepMarker), s.Content.Head)
-		requests[i] = request{b.keys.Entry(cache, s.Key), append(arg, s.Content.Bytes...)}
+		requests[i] = request{key: b.keys.Entry(cache, s.Key), arg: append(arg, s.Content.Bytes...)}
+		if s.Action == store.Fill {
+			b.sizes.note(requests[i].key, len(s.Content.Bytes))
+		}
 	}
 	results := make([]store.Settled, len(settlements))
 	b.roundTrip(ctx, settleLane, requests, func(i int, r reply, _ entry.Time) {
@@ -104,8 +115,8 @@ func (b *backend) Invalidate(ctx context.Context, items []store.Invalidation, wa
 	markers, adds := make([]request, len(items)), make([]request, len(items))
 	for i, item := range items {
 		digest := bloom.DigestOf(item.Key)
-		markers[i] = request{b.keys.Entry(item.Cache, item.Key), item.Floor.Append([]byte{flag(wantHistory)})}
-		adds[i] = request{b.keys.Filter(item.Cache), append(digest[:], flag(wantHistory))}
+		markers[i] = request{key: b.keys.Entry(item.Cache, item.Key), arg: item.Floor.Append([]byte{flag(wantHistory)})}
+		adds[i] = request{key: b.keys.Filter(item.Cache), arg: append(digest[:], flag(wantHistory))}
 	}
 	v := b.view.Load()
 	markerTickets := b.submit(ctx, invalidateLane, markers, nil)
@@ -145,5 +156,5 @@ func (b *backend) disableFilter(ctx context.Context, v *view, state string) repl
 	if err != nil {
 		return reply{err: err}
 	}
-	return reply{head: v.histories[n], err: n.do(ctx, nil, redis.NewIntCmd(ctx, "del", state))}
+	return reply{head: v.histories[n], err: n.do(ctx, redis.NewIntCmd(ctx, "del", state))}
 }

@@ -4,6 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
+	"strings"
+	"sync"
 
 	"github.com/redis/go-redis/v9"
 
@@ -27,7 +30,7 @@ const (
 
 // submit queues requests on the lanes of their primaries. It appends tickets in the requests' order.
 func (b *backend) submit(ctx context.Context, kind laneKind, requests []request, tickets []ticket) []ticket {
-	for len(requests) > 0 {
+	for bulk := isBulk(requests); len(requests) > 0; {
 		run := requests
 		if b.cluster != nil {
 			run = requests[:1]
@@ -35,7 +38,7 @@ func (b *backend) submit(ctx context.Context, kind laneKind, requests []request,
 		if n, err := b.route(run[0].key); err != nil {
 			tickets = append(tickets, failedTicket(len(run), err))
 		} else {
-			tickets = append(tickets, n.enqueue(ctx, kind, run))
+			tickets = append(tickets, n.enqueue(ctx, kind, bulk, run))
 		}
 		requests = requests[tickets[len(tickets)-1].count:]
 	}
@@ -43,9 +46,12 @@ func (b *backend) submit(ctx context.Context, kind laneKind, requests []request,
 }
 
 // enqueue is the lane's, behind the breaker.
-func (n *node) enqueue(ctx context.Context, kind laneKind, requests []request) ticket {
+func (n *node) enqueue(ctx context.Context, kind laneKind, bulk bool, requests []request) ticket {
 	if err := n.admit(ctx); err != nil {
 		return failedTicket(len(requests), err)
+	}
+	if bulk {
+		return n.bulkLanes[kind].enqueue(requests)
 	}
 	return n.lanes[kind].enqueue(requests)
 }
@@ -89,28 +95,79 @@ func (b *backend) roundTrip(ctx context.Context, kind laneKind, requests []reque
 	collect(ctx, b.submit(ctx, kind, requests, room[:0]), use)
 }
 
-// exchange sends a batch in one round trip.
+// exchange sends a batch, as a rule in one round trip. It leaves the breaker to the lane.
 func (n *node) exchange(ctx context.Context, kind laneKind, requests []request) []reply {
-	b := n.backend
 	switch kind {
 	case readLane:
-		if b.cluster != nil {
-			return n.getEach(ctx, requests)
-		}
-		return n.getAll(ctx, requests)
+		return n.read(ctx, requests)
 	case acquireLane:
-		return n.evalEntries(ctx, kind, acquireScript, requests)
+		return n.evalEntries(ctx, acquireScript, requests)
 	case settleLane:
-		return n.evalEntries(ctx, kind, settleScript, requests, b.keys.Wake())
+		return n.settle(ctx, requests)
 	case invalidateLane:
-		return n.evalEntries(ctx, kind, invalidateScript, requests,
-			b.keys.Wake(), b.keys.Drop(), b.cfg.MarkerTTL.Milliseconds())
+		return n.invalidate(ctx, requests)
 	case filterCheckLane:
 		return n.evalFilters(ctx, filterCheckScript, requests)
 	default:
 		return n.evalFilters(ctx, filterAddScript, requests)
 	}
 }
+
+// read asks for each key once, however many callers want it.
+func (n *node) read(ctx context.Context, all []request) (replies []reply) {
+	requests, positions := distinct(all)
+	switch {
+	case n.traits.Load().ReplicaReads:
+		replies = n.evalEntries(ctx, readScript, requests)
+	case n.oneSlotEach():
+		replies = n.getEach(ctx, requests)
+	default:
+		replies = n.getAll(ctx, requests)
+	}
+	for i := range replies {
+		if replies[i].err == nil {
+			n.backend.sizes.note(requests[i].key, len(replies[i].body))
+		}
+	}
+	if len(requests) == len(all) {
+		return replies
+	}
+	return lists.Map(positions, func(i int32) reply { return replies[i] })
+}
+
+// distinct returns the first request for each key and, if that leaves any out, where each request's key is.
+func distinct(all []request) (requests []request, positions []int32) {
+	if len(all) == 1 {
+		return all, nil
+	}
+	seen := seenKeys.Get().(map[string]int32)
+	defer seenKeys.Put(seen)
+	defer clear(seen)
+	for i, r := range all {
+		at, repeated := seen[r.key]
+		if !repeated {
+			at = int32(len(seen))
+			seen[r.key] = at
+		} else if positions == nil {
+			requests, positions = slices.Clone(all[:i]), make([]int32, i, len(all))
+			for j := range positions {
+				positions[j] = int32(j)
+			}
+		}
+		if positions != nil {
+			positions = append(positions, at)
+			if !repeated {
+				requests = append(requests, r)
+			}
+		}
+	}
+	if positions == nil {
+		return all, nil
+	}
+	return requests, positions
+}
+
+var seenKeys = sync.Pool{New: func() any { return map[string]int32{} }}
 
 // getAll gives an empty body for a key that is missing or has another type.
 func (n *node) getAll(ctx context.Context, requests []request) []reply {
@@ -120,8 +177,8 @@ func (n *node) getAll(ctx context.Context, requests []request) []reply {
 		args[1+i] = &requests[i].key // a pointer fits in an interface without being copied to the heap
 	}
 	cmd := redis.NewStringSliceCmd(ctx, args...)
-	_ = n.client.Process(ctx, cmd)
-	bodies, err := n.result(ctx, cmd, len(requests))
+	n.sendHere(ctx, cmd)
+	bodies, err := n.result(cmd, len(requests))
 	replies := make([]reply, len(requests))
 	for i := range replies {
 		if replies[i].err = err; err == nil {
@@ -131,17 +188,17 @@ func (n *node) getAll(ctx context.Context, requests []request) []reply {
 	return replies
 }
 
-// getEach is getAll for Cluster, where one command can't span slots.
+// getEach is getAll where one command can't span slots.
 func (n *node) getEach(ctx context.Context, requests []request) []reply {
 	cmds := lists.Map(requests, func(r request) redis.Cmder { return redis.NewStringCmd(ctx, "get", r.key) })
-	n.send(ctx, nil, cmds...)
+	n.send(ctx, cmds...)
 	replies := make([]reply, len(requests))
 	for i, cmd := range cmds {
 		body, err := cmd.(*redis.StringCmd).Result()
 		if err == nil {
 			replies[i].body = body
 		} else if err != redis.Nil && !redis.HasErrorPrefix(err, "WRONGTYPE") { //nolint:errorlint // never wrapped
-			replies[i].err = n.judgeBatch(ctx, err)
+			replies[i].err = storeError(err)
 		}
 	}
 	return replies
@@ -154,15 +211,14 @@ type call struct {
 	indexes  []int
 }
 
-// evalEntries runs a script on all the entries at once or, in Cluster, once for each. Redis refuses
+// evalEntries runs a script on all the entries at once or, if they must share a slot, once for each. Redis refuses
 // a whole script for one key that it may not touch, so a refused batch is sent again key by key.
-func (n *node) evalEntries(ctx context.Context, kind laneKind, s *script, requests []request, shared ...any) []reply {
-	if n.backend.cluster == nil && len(requests) > 1 {
+func (n *node) evalEntries(ctx context.Context, s *script, requests []request, shared ...any) []reply {
+	if !n.oneSlotEach() && len(requests) > 1 {
 		replies := n.evalCalls(ctx, s, entryCalls(requests, len(requests), shared), len(requests))
 		if !errors.Is(replies[0].err, store.ErrRefused) {
 			return replies
 		}
-		n.lanes[kind].allowResend(ctx)
 	}
 	return n.evalCalls(ctx, s, entryCalls(requests, 1, shared), len(requests))
 }
@@ -198,11 +254,11 @@ func (n *node) evalFilters(ctx context.Context, s *script, requests []request) [
 }
 
 func (n *node) evalCalls(ctx context.Context, s *script, calls []call, requests int) []reply {
-	cmds := lists.Map(calls, func(c call) redis.Cmder { return s.command(ctx, c.keyCount, c.operands...) })
-	n.send(ctx, s, cmds...)
+	cmds := lists.Map(calls, func(c call) redis.Cmder { return n.command(ctx, s, c.keyCount, c.operands...) })
+	n.send(ctx, cmds...)
 	replies := make([]reply, requests)
 	for i, c := range calls {
-		parts, err := n.result(ctx, cmds[i].(*redis.StringSliceCmd), 1+len(c.indexes))
+		parts, err := n.result(cmds[i].(*redis.StringSliceCmd), 1+len(c.indexes))
 		for at, index := range c.indexes {
 			if replies[index].err = err; err == nil {
 				replies[index].head, replies[index].body = parts[0], parts[1+at]
@@ -212,18 +268,13 @@ func (n *node) evalCalls(ctx context.Context, s *script, calls []call, requests 
 	return replies
 }
 
-func (n *node) result(ctx context.Context, cmd *redis.StringSliceCmd, want int) ([]string, error) {
+func (n *node) result(cmd *redis.StringSliceCmd, want int) ([]string, error) {
 	parts, err := cmd.Result()
-	if err == nil && len(parts) != want {
+	switch {
+	case err == nil && len(parts) != want:
 		err = fmt.Errorf("a reply has %d parts in place of %d", len(parts), want)
+	case err != nil && strings.Contains(strings.ToLower(err.Error()), "slot") && !n.oneSlotEach():
+		n.doubtTraits.Store(true) // the service has been split into shards
 	}
-	return parts, n.judgeBatch(ctx, err)
-}
-
-// judgeBatch spares the breaker the error of a batch that was given up: the server may be back by now.
-func (n *node) judgeBatch(ctx context.Context, err error) error {
-	if err != nil && ctx.Err() != nil {
-		return unavailable(err)
-	}
-	return n.judge(err)
+	return parts, storeError(err)
 }

@@ -21,6 +21,8 @@ import (
 const (
 	mergeChunk  = 256 << 10
 	insertChunk = 20_000
+	// hostedInsertChunk stays under the 3,999 arguments that ElastiCache Serverless takes.
+	hostedInsertChunk = 3900
 )
 
 var errNoHistory = errors.New("seawall: the store's history can't be read: it needs a primary, and the right to run INFO")
@@ -29,7 +31,7 @@ func (b *backend) Absent(ctx context.Context, cache string, keys []string, maxAg
 	requests, state := make([]request, len(keys)), b.keys.Filter(cache)
 	for i, key := range keys {
 		digest := bloom.DigestOf(key)
-		requests[i] = request{state, appendMillis(append(make([]byte, 0, len(digest)+6), digest[:]...), maxAge)}
+		requests[i] = request{key: state, arg: appendMillis(append(make([]byte, 0, len(digest)+6), digest[:]...), maxAge)}
 	}
 	absent := make([]bool, len(keys))
 	b.roundTrip(ctx, filterCheckLane, requests, func(i int, r reply, _ entry.Time) { absent[i] = r.body == "1" })
@@ -76,7 +78,7 @@ func (b *backend) BeginFilter(ctx context.Context, cache string, capacity int64,
 	case "too large":
 		return nil, geometry.Check()
 	case "no history":
-		return nil, errNoHistory
+		return nil, b.noHistory()
 	}
 	build := &filterBuild{backend: b, state: b.keys.Filter(cache), id: reply[1]}
 	if reply[0] == store.FilterBitmap {
@@ -102,7 +104,11 @@ func (f *filterBuild) Add(ctx context.Context, keys []string) error {
 		}
 		return nil
 	}
-	for chunk := range slices.Chunk(keys, insertChunk) {
+	size := insertChunk
+	if f.backend.Traits().Hosted {
+		size = hostedInsertChunk
+	}
+	for chunk := range slices.Chunk(keys, size) {
 		if err := f.insert(ctx, chunk); err != nil {
 			return err
 		}

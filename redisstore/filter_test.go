@@ -168,7 +168,7 @@ func TestALateBeginDoesNotReviveARebuild(t *testing.T) {
 		build := r.Begin()
 		r.Drop("created")
 		r.do("del", r.keys.Filter(r.Cache)+":next")
-		r.do(append([]any{"eval", filterBeginScript.source}, (<-begins)[2:]...)...)
+		r.do(append([]any{"eval", sources[filterBeginScript.hash]}, (<-begins)[2:]...)...)
 		r.Equal("rebuilding", r.Info().Rebuilding, true)
 		r.Is(build.Commit(t.Context()), store.ErrRebuildLost)
 		r.Admits("created")

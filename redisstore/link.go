@@ -2,20 +2,27 @@ package redisstore
 
 import (
 	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
 	"slices"
 	"strconv"
+	"sync/atomic"
 	"time"
 
 	"github.com/redis/go-redis/v9"
 
 	"github.com/seawall-go/seawall/internal/base/async"
 	"github.com/seawall-go/seawall/internal/base/mono"
+	"github.com/seawall-go/seawall/internal/rediskeys"
 	"github.com/seawall-go/seawall/internal/store"
 )
 
 const (
 	pingInterval = 200 * time.Millisecond
 	linkSilence  = 2 * time.Second
+	// echoCache is the name under which a link publishes to itself. No cache can have it.
+	echoCache = "!echo"
 )
 
 func (b *backend) Listen(l store.Listener) {
@@ -32,46 +39,65 @@ func (b *backend) Follow() {
 			async.Nudge(n.relink)
 		}
 	}
-	b.awaitView(func(v *view) bool { return v.heard != 0 || !v.available })
+	b.awaitView(func(v *view) bool { return v.heard != 0 || !v.available || v.deaf != nil })
 }
 
 // listen keeps a link open to the node. Every primary has one, because Cluster's bus can drop a
 // message on its way to the other nodes.
 func (n *node) listen() {
 	for mono.Wait(n.ctx, n.firstProbe, time.Hour) == nil {
-		if n.failure() == nil && n.link() {
-			continue
+		pause := probeInterval
+		if n.failure() == nil {
+			l := &link{node: n, following: n.backend.following.Load(), id: rand.Text(), subscribed: make(chan struct{}, 1)}
+			if asked := l.run(); asked {
+				continue
+			} else if l.refused {
+				pause = linkSilence
+			}
 		}
-		if mono.Wait(n.ctx, n.relink, probeInterval) != nil {
+		if mono.Wait(n.ctx, n.relink, pause) != nil {
 			return
 		}
 	}
 }
 
-// link runs one subscription until it fails, or until it is asked to start again, which it reports.
+// A link is one subscription. It is trusted only once it has heard a message of its own, since a user may be
+// allowed to subscribe where nobody can publish. A proxy may answer pings by itself, so on a hosted service
+// the link is trusted only as far as the last message that it heard, and publishes one whenever it is quiet.
+type link struct {
+	*node
+	following  bool
+	id         string
+	subscribed chan struct{}
+	refused    bool
+
+	ready     atomic.Bool // it is subscribed to invalidations
+	lastHeard mono.Atomic // zero until it has heard itself
+}
+
+// run lasts until the link fails, or until it is asked to start again, which it reports.
 // go-redis would reconnect by itself and hide the gap, so any error ends it.
-func (n *node) link() (asked bool) {
-	b := n.backend
-	n.update(func(v *health) { v.linkHistory = v.history })
-	following, channels := b.following.Load(), []string{b.keys.Wake()}
-	if following {
-		channels = append(channels, b.keys.Drop())
-	}
-	ctx, cancel := context.WithCancel(n.ctx)
+func (l *link) run() (asked bool) {
+	keys := l.backend.keys
+	l.update(func(v *health) { v.linkHistory = v.history })
+	ctx, cancel := context.WithCancel(l.ctx)
 	defer cancel()
-	sub := n.client.Subscribe(ctx)
-	if sub.Subscribe(ctx, channels...) != nil {
+	sub := l.client.Subscribe(ctx)
+	// One at a time, for a service that shards its channels.
+	if sub.Subscribe(ctx, keys.Wake()) != nil || l.following && sub.Subscribe(ctx, keys.Drop()) != nil {
 		_ = sub.Close()
 		return false
 	}
 	defer async.Start(ctx, func(ctx context.Context) {
 		defer cancel()
-		n.receive(ctx, sub, following)
+		l.receive(ctx, sub)
 	})()
-	for !asked && ctx.Err() == nil && sub.Ping(ctx, strconv.FormatInt(int64(mono.Now()), 10)) == nil {
+	for began := mono.Now(); !asked && ctx.Err() == nil && sub.Ping(ctx, strconv.FormatInt(int64(mono.Now()), 10)) == nil; {
+		l.echo(ctx, began)
 		select {
-		case <-n.relink:
+		case <-l.relink:
 			asked = true
+		case <-l.subscribed:
 		case <-time.After(pingInterval):
 		case <-ctx.Done():
 		}
@@ -80,46 +106,96 @@ func (n *node) link() (asked bool) {
 	return asked
 }
 
-func (n *node) receive(ctx context.Context, sub *redis.PubSub, following bool) {
-	b := n.backend
-	defer n.update(func(v *health) { v.pongAt = 0 })
+var errNoEcho = errors.New("what is published does not reach the subscribers")
+
+func (l *link) echo(ctx context.Context, began mono.Instant) {
+	heard, keys := l.lastHeard.Load(), l.backend.keys
+	if !l.ready.Load() || heard != 0 && (!l.traits.Load().Hosted || mono.Now().Sub(heard) < pingInterval) {
+		return
+	}
+	err := l.do(ctx, redis.NewIntCmd(ctx, "publish", keys.Drop(), rediskeys.AppendNotice(nil, keys.Entry(echoCache, l.id))))
+	if errors.Is(err, store.ErrRefused) {
+		l.setDeaf(fmt.Errorf("PUBLISH: %w", err))
+	} else if err == nil && mono.Now().Sub(max(began, l.lastHeard.Load())) > linkSilence {
+		l.setDeaf(errNoEcho)
+	}
+}
+
+func (l *link) receive(ctx context.Context, sub *redis.PubSub) {
+	b := l.backend
+	defer l.update(func(v *health) { v.pongAt, v.provenUntil = 0, 0 })
 	for {
-		received, err := sub.ReceiveTimeout(ctx, linkSilence)
+		received, err := sub.ReceiveTimeout(ctx, linkSilence+l.pace.allowance())
 		if err != nil {
+			l.refused = errors.Is(storeError(err), store.ErrRefused)
+			if l.refused && l.following {
+				l.setDeaf(fmt.Errorf("SUBSCRIBE: %w", storeError(err)))
+			}
 			return
 		}
 		switch message := received.(type) {
 		case *redis.Subscription:
 			b.dropAll()
+			if message.Channel == b.keys.Drop() {
+				l.ready.Store(true)
+				async.Nudge(l.subscribed)
+			}
 		case *redis.Pong:
 			// The server writes in order, so all that it published before the ping has been passed on.
-			if following {
-				n.update(func(v *health) { v.pongAt = mono.Instant(number(message.Payload)) })
+			if l.following {
+				l.update(func(v *health) { v.pongAt = mono.Instant(number(message.Payload)) })
 			}
 		case *redis.Message:
-			b.dispatch(message)
+			l.dispatch(message)
 		}
+	}
+}
+
+func (l *link) dispatch(message *redis.Message) {
+	b := l.backend
+	wake, own := message.Channel == b.keys.Wake(), false
+	for notice := range b.keys.Notices(message.Payload) {
+		if notice.Cache == echoCache {
+			own = notice.Key == l.id
+			continue
+		}
+		for _, listener := range *b.listeners.Load() {
+			switch {
+			case wake:
+				listener.Wake(notice.Cache, notice.Key)
+			case notice.Whole:
+				listener.DropAll(notice.Cache)
+			default:
+				listener.Drop(notice.Cache, notice.Key)
+			}
+		}
+	}
+	now, last, hosted := mono.Now(), l.lastHeard.Load(), l.traits.Load().Hosted
+	if own || hosted && !wake && last != 0 && now.Sub(last) > pingInterval/4 {
+		l.lastHeard.Store(now)
+		if !hosted {
+			now = mono.Forever
+		}
+		l.update(func(v *health) { v.provenUntil = now })
+		l.setDeaf(nil)
+	}
+}
+
+// setDeaf logs why the local tier can't be used, or that it can again.
+func (n *node) setDeaf(cause error) {
+	var before error
+	n.update(func(v *health) { before, v.deaf = v.deaf, cause })
+	switch log := n.backend.cfg.Logger; {
+	case cause != nil && before == nil:
+		log.Warn("seawall: the local tier is off, because it can't hear of invalidations; check the rules that `seawall acl` prints",
+			"server", n.client.Options().Addr, "error", cause)
+	case cause == nil && before != nil:
+		log.Info("seawall: the local tier hears of invalidations again", "server", n.client.Options().Addr)
 	}
 }
 
 func (b *backend) dropAll() {
 	for _, l := range *b.listeners.Load() {
 		l.DropAll("")
-	}
-}
-
-func (b *backend) dispatch(message *redis.Message) {
-	wake := message.Channel == b.keys.Wake()
-	for notice := range b.keys.Notices(message.Payload) {
-		for _, l := range *b.listeners.Load() {
-			switch {
-			case wake:
-				l.Wake(notice.Cache, notice.Key)
-			case notice.Whole:
-				l.DropAll(notice.Cache)
-			default:
-				l.Drop(notice.Cache, notice.Key)
-			}
-		}
 	}
 }

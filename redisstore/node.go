@@ -17,28 +17,30 @@ import (
 	"github.com/seawall-go/seawall/internal/store"
 )
 
-const (
-	beatInterval  = 250 * time.Millisecond
-	probeInterval = 50 * time.Millisecond // between heartbeats to a server that is down
-)
+// maxProxiedPipeline stays under the 1,000 requests that Tair's proxy lets a connection have waiting.
+const maxProxiedPipeline = 500
 
-var errNotProbed = fmt.Errorf("%w: Redis has not answered yet", store.ErrUnavailable)
-
-// A node is one primary. Its breaker opens at the first timeout or broken connection, and the
-// next heartbeat that is answered closes it, so no reader ever pays for a probe.
+// A node is one primary, or one address of a service that hides its primaries.
 type node struct {
 	backend *backend
+	owner   *redis.Client // the application's, or the cluster client's for this server
 	// client shares the application's connections and hooks, but has socket timeouts of its own.
 	client       *redis.Client
 	directClient *redis.Client   // the same for readDirect, or nil
 	ctx          context.Context // ends when the server stops being a primary, or the store closes
 	cancel       context.CancelFunc
 	born         mono.Instant
-	lanes        [laneCount]lane
+	traits       atomic.Pointer[store.Traits] // never nil
+	doubtTraits  atomic.Bool                  // they are to be found out again
 
-	broken        atomic.Pointer[error] // nil while the breaker is closed
-	clockOffset   atomic.Int64          // the server's clock less the monotonic one, never too small
-	directFrom    mono.Atomic           // there is no direct read before this
+	// Large values and large batches have lanes of their own, so that they hold up no small request.
+	lanes, bulkLanes [laneCount]lane
+	pace             pace
+	breaker          breaker
+
+	clockOffset   atomic.Int64 // the server's clock less the monotonic one, never too small
+	told          atomic.Pointer[beat]
+	directFrom    mono.Atomic // there is no direct read before this
 	spareDeadline atomic.Pointer[readDeadline]
 	firstProbe    chan struct{} // closed when the first heartbeat has ended
 	probe         chan struct{}
@@ -48,14 +50,18 @@ type node struct {
 
 func newNode(b *backend, client *redis.Client) *node {
 	n := &node{
-		backend: b, client: client.WithTimeout(slowFactor * b.cfg.Timeout), born: mono.Now(),
+		backend: b, owner: client, client: client.WithTimeout(slowFactor * b.cfg.Timeout), born: mono.Now(),
 		firstProbe: make(chan struct{}), probe: make(chan struct{}, 1), relink: make(chan struct{}, 1),
 	}
 	n.directClient = directClient(n.client, b.cfg.Timeout)
 	n.ctx, n.cancel = context.WithCancel(b.ctx)
-	n.broken.Store(&errNotProbed)
-	for kind := range n.lanes {
-		n.lanes[kind].node, n.lanes[kind].kind = n, laneKind(kind)
+	n.traits.Store(&store.Traits{})
+	n.doubtTraits.Store(true)
+	n.pace.connections = max(1, min(client.Options().PoolSize*4/5, maxConnections))
+	n.breaker.open(errNotProbed)
+	for kind := range laneCount {
+		n.lanes[kind].node, n.lanes[kind].kind = n, kind
+		n.bulkLanes[kind].node, n.bulkLanes[kind].kind, n.bulkLanes[kind].bulk = n, kind, true
 	}
 	return n
 }
@@ -65,132 +71,48 @@ func (n *node) now() entry.Time {
 	return entry.Time((time.Duration(mono.Now()) + time.Duration(n.clockOffset.Load())).Milliseconds())
 }
 
-// failure returns why the breaker is open.
-func (n *node) failure() error {
-	if err := n.broken.Load(); err != nil {
-		return *err
-	}
-	return nil
-}
+// oneSlotEach reports whether a command's keys must all be in one slot.
+func (n *node) oneSlotEach() bool { return n.backend.cluster != nil || n.traits.Load().Sharded }
 
-// admit is failure, but gives a primary that has only just been found the time to answer.
-func (n *node) admit(ctx context.Context) error {
-	switch n.broken.Load() {
-	case nil:
-		return nil
-	case &errNotProbed:
-		_ = mono.Wait(ctx, n.firstProbe, n.born.Add(n.backend.cfg.Timeout).Sub(mono.Now()))
-	}
-	if n.backend.ctx.Err() != nil {
-		return store.ErrClosed
-	}
-	return n.failure()
-}
-
-// trip opens the breaker, and has the server probed at once.
-func (n *node) trip(cause error) {
-	if n.setFailure(cause) {
-		n.update(func(*health) {})
-		async.Nudge(n.probe)
-	}
-}
-
-// setFailure reports whether the breaker changed state.
-func (n *node) setFailure(err error) bool {
-	var next *error
-	if err != nil {
-		next = &err
-	}
-	before, log := n.broken.Swap(next), n.backend.cfg.Logger
-	switch first := before == &errNotProbed; {
-	case n.ctx.Err() != nil:
-	case err != nil && (before == nil || first):
-		log.Warn("seawall: Redis is unavailable; reads go to the origin, within its budget",
-			"server", n.client.Options().Addr, "error", err)
-	case err == nil && before != nil && !first:
-		log.Info("seawall: Redis is available again", "server", n.client.Options().Addr)
-	}
-	return (before == nil) != (err == nil)
-}
-
-// beat keeps the breaker, the clock and the history current.
-func (n *node) beat() {
-	// A primary that turns replica still answers reads, but a client that has never shown a primary,
-	// or that Sentinel steers, is meant to read replicas or is about to be moved.
-	sentinel, wasPrimary := n.client.Options().Addr == "FailoverClient", false
-	for {
-		history, sent, err := n.heartbeat()
-		if err == nil && history == historyReplica && (sentinel || !wasPrimary) {
-			err = fmt.Errorf("%w: %w", store.ErrUnavailable, errReplica)
-		}
-		wasPrimary = wasPrimary || err == nil
-		n.setFailure(err)
-		n.update(func(v *health) {
-			if err == nil {
-				if v.probed && v.history != history {
-					async.Nudge(n.relink)
-					async.Nudge(n.backend.remap)
-				}
-				v.history, v.beatAt = history, sent
-			}
-			if !v.probed {
-				v.probed = true
-				close(n.firstProbe)
-			}
-		})
-		interval := beatInterval
-		if err != nil {
-			interval = probeInterval
+// send runs commands in one round trip. It hands those for a slot that has moved to the cluster client,
+// which follows redirections.
+func (n *node) send(ctx context.Context, cmds ...redis.Cmder) {
+	n.sendHere(ctx, cmds...)
+	if cluster := n.backend.cluster; cluster != nil {
+		if moved := failedWith(cmds, "MOVED ", "ASK "); len(moved) > 0 {
+			process(ctx, cluster, moved)
 			async.Nudge(n.backend.remap)
 		}
-		if mono.Wait(n.ctx, n.probe, interval) != nil {
-			return
-		}
 	}
 }
 
-func (n *node) heartbeat() (history string, sent mono.Instant, err error) {
-	ctx, cancel := context.WithTimeout(n.ctx, slowFactor*n.backend.cfg.Timeout)
-	defer cancel()
-	cmd, sent := heartbeatScript.command(ctx, 0), mono.Now()
-	n.send(ctx, heartbeatScript, cmd)
-	reply, err := cmd.Result()
-	if err != nil {
-		return "", 0, unavailable(err)
+// sendHere is send without redirections. It repeats the commands that need a script's source.
+func (n *node) sendHere(ctx context.Context, cmds ...redis.Cmder) {
+	client, size := n.client, max(len(cmds), 1)
+	if more := n.pace.allowance(); more > n.backend.cfg.Timeout {
+		client = client.WithTimeout(slowFactor*n.backend.cfg.Timeout + more)
 	}
-	n.clockOffset.Store(number(reply[0])*int64(time.Microsecond) - int64(sent))
-	if reply[1] == historyReplica && n.backend.cluster == nil {
-		// The address may lead to the new primary by now. go-redis drops a connection that is told
-		// READONLY, which a process that only reads would never be.
-		n.client.Del(ctx, n.backend.keys.Probe())
+	if n.traits.Load().Sharded {
+		size = maxProxiedPipeline
 	}
-	return reply[1], sent, nil
+	for chunk := range slices.Chunk(cmds, size) {
+		process(ctx, client, chunk)
+		process(ctx, client, failedWith(chunk, "NOSCRIPT"))
+	}
 }
 
-// send runs commands in one round trip. It repeats those that need the script's source, and hands
-// those for a slot that has moved to the cluster client, which follows redirections.
-func (n *node) send(ctx context.Context, s *script, cmds ...redis.Cmder) {
-	process(ctx, n.client, cmds)
-	resend := func(client redis.UniversalClient, prefixes ...string) bool {
-		var again []redis.Cmder
-		for _, cmd := range cmds {
-			for _, prefix := range prefixes {
-				if err := cmd.Err(); err != nil && redis.HasErrorPrefix(err, prefix) {
-					if s != nil {
-						s.inline(cmd)
-					}
-					cmd.SetErr(nil)
-					again = append(again, cmd)
-				}
+// failedWith returns the commands whose error has one of the prefixes, ready to be sent again.
+func failedWith(cmds []redis.Cmder, prefixes ...string) (again []redis.Cmder) {
+	for _, cmd := range cmds {
+		for _, prefix := range prefixes {
+			if err := cmd.Err(); err != nil && redis.HasErrorPrefix(err, prefix) {
+				inline(cmd)
+				cmd.SetErr(nil)
+				again = append(again, cmd)
 			}
 		}
-		process(ctx, client, again)
-		return len(again) > 0
 	}
-	resend(n.client, "NOSCRIPT")
-	if cluster := n.backend.cluster; cluster != nil && resend(cluster, "MOVED ", "ASK ") {
-		async.Nudge(n.backend.remap)
-	}
+	return again
 }
 
 // process leaves each command's outcome in the command.
@@ -226,34 +148,42 @@ func (r *refusal) Is(target error) bool {
 	return target == store.ErrRefused && !serverState.MatchString(r.text)
 }
 
-var serverState = regexp.MustCompile(`^(BUSY|CLUSTERDOWN|LOADING|MASTERDOWN|MISCONF|NOAUTH|NOREPLICAS|READONLY|WRONGPASS) `)
+// Tair puts ERR before its own: "temporary failure" is its proxy's answer during a failover.
+var serverState = regexp.MustCompile(`^(ERR )?(BUSY|CLUSTERDOWN|LOADING|MASTERDOWN|MISCONF|NOAUTH|NOREPLICAS|READONLY|WRONGPASS|redis temporary failure)\b`)
 
-// judge turns a command's error into the store's, and opens the breaker if the server is out of reach.
-func (n *node) judge(err error) error {
+// storeError turns a command's error into the store's.
+func storeError(err error) error {
 	if err == nil {
 		return nil
 	}
 	if _, sent := errors.AsType[redis.Error](err); sent {
 		return &refusal{err.Error()}
 	}
-	err = unavailable(err)
-	n.trip(err)
-	return err
+	return unavailable(err)
+}
+
+// unanswered reports whether an error of the store's is a failure to reach the server.
+func unanswered(err error) bool {
+	if err == nil {
+		return false
+	}
+	_, refused := errors.AsType[*refusal](err)
+	return !refused
 }
 
 // do runs commands that no reader waits for. go-redis may ignore the context while it waits on a
 // socket, so they run on a goroutine that the caller can leave behind.
-func (n *node) do(ctx context.Context, s *script, cmds ...redis.Cmder) error {
-	if err := n.admit(ctx); err != nil {
+func (n *node) do(ctx context.Context, cmds ...redis.Cmder) error {
+	if err := n.admit(ctx); err != nil || len(cmds) == 0 {
 		return err
 	}
-	limit := slowFactor * n.backend.cfg.Timeout
+	sent, limit := mono.Now(), slowFactor*n.backend.cfg.Timeout+n.pace.allowance()
 	sendCtx, cancel := context.WithTimeout(n.ctx, limit)
 	defer cancel()
 	done := make(chan struct{})
 	if !n.backend.spawn(func() {
 		defer close(done)
-		n.send(sendCtx, s, cmds...)
+		n.send(sendCtx, cmds...)
 	}) {
 		return store.ErrClosed
 	}
@@ -262,22 +192,56 @@ func (n *node) do(ctx context.Context, s *script, cmds ...redis.Cmder) error {
 	case <-ctx.Done():
 		return ctx.Err()
 	case <-sendCtx.Done():
-		return n.judge(errTimeout(limit))
+		err := unavailable(errTimeout(limit))
+		if mono.Now() < n.silentFrom(sent) {
+			return err
+		}
+		return n.trip(err)
 	}
 	for _, cmd := range cmds {
-		if err := n.judge(cmd.Err()); err != nil {
+		if err := storeError(cmd.Err()); unanswered(err) {
+			return n.trip(err)
+		} else if err != nil {
 			return err
 		}
 	}
+	n.breaker.answered.Store(mono.Now())
 	return nil
 }
 
 func (n *node) eval(ctx context.Context, s *script, keyCount int, operands ...any) ([]string, error) {
-	cmd := s.command(ctx, keyCount, operands...)
-	if err := n.do(ctx, s, cmd); err != nil {
+	replies, err := n.evalEach(ctx, s, keyCount, operands)
+	if err != nil {
 		return nil, err
 	}
-	return cmd.Val(), nil
+	return replies[0], nil
+}
+
+// evalEach runs a script once for each list of operands. The watermark waits on these, so one that is late is
+// sent again, in case its connection has gone silent. The steps of a rebuild may simply be slow.
+func (n *node) evalEach(ctx context.Context, s *script, keyCount int, calls ...[]any) (replies [][]string, err error) {
+	try := func(ctx context.Context) error {
+		cmds := make([]redis.Cmder, len(calls))
+		for i, operands := range calls {
+			cmds[i] = n.command(ctx, s, keyCount, operands...)
+		}
+		if err := n.do(ctx, cmds...); err != nil {
+			return err
+		}
+		for _, cmd := range cmds {
+			replies = append(replies, cmd.(*redis.StringSliceCmd).Val())
+		}
+		return nil
+	}
+	if s != filterBeginScript && s != filterBuildScript {
+		hurried, cancel := context.WithTimeout(ctx, n.backend.cfg.Timeout+n.pace.allowance())
+		defer cancel()
+		if err := try(hurried); !errors.Is(err, context.DeadlineExceeded) || ctx.Err() != nil {
+			return replies, err
+		}
+	}
+	err = try(ctx)
+	return replies, err
 }
 
 func errTimeout(limit time.Duration) error { return fmt.Errorf("no reply in %v", limit) }

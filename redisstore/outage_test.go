@@ -42,7 +42,7 @@ func (r rig) everyCall(ctx context.Context) map[string]error {
 	_, errs["FilterInfo"] = r.FilterInfo(ctx, r.Cache)
 	_, errs["BeginFilter"] = r.BeginFilter(ctx, "other", 10, 0.1)
 	_, errs["Survey"] = r.Survey(ctx, "other")
-	_, errs["Watermark"] = r.Watermark(ctx, "other", r.Cache)
+	_, errs["Watermarks"] = r.Watermarks(ctx, "other", []string{r.Cache})
 	_, errs["JoinFleet"] = r.JoinFleet(ctx, "fleet", "instance", time.Second)
 	return errs
 }

@@ -3,6 +3,9 @@ package redisstore
 import (
 	"context"
 	"embed"
+	"fmt"
+	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/redis/go-redis/v9"
@@ -17,6 +20,7 @@ var (
 	settleScript      = newScript("entry", "settle")
 	invalidateScript  = newScript("entry", "invalidate")
 	heartbeatScript   = newScript("heartbeat")
+	tickScript        = newScript("tick")
 	joinFleetScript   = newScript("fleet")
 	clearedScript     = newScript("cleared")
 	filterCheckScript = newScript("filter", "filter_check")
@@ -27,35 +31,103 @@ var (
 	watermarkScript   = newScript("watermark")
 	publishScript     = newScript("publish")
 	checkpointScript  = newScript("checkpoint")
+	shardScript       = newLoneScript("shard")
+	readScript        = newLoneScript("read")
 )
 
-type script struct{ source, hash string }
+// A script has the hash of its source for each kind of server.
+type script struct {
+	hash, hostedHash, shardedHash string
+	lone                          bool // it has no preamble
+}
 
-// newScript joins server.lua and the named files.
+// sources holds every script's source by its hash. It is not written after start-up.
+var sources = map[string]string{}
+
 func newScript(names ...string) *script {
-	var source strings.Builder
-	for _, name := range append([]string{"server"}, names...) {
+	common, body := readLua("common"), readLua(names...)
+	hosted := common + readLua("hosted") + body
+	return &script{hash: register(common + readLua("server") + body), hostedHash: register(hosted), shardedHash: register(withLiteralKeys(hosted))}
+}
+
+func newLoneScript(name string) *script {
+	source := readLua(name)
+	return &script{hash: register(source), hostedHash: register(source), shardedHash: register(withLiteralKeys(source)), lone: true}
+}
+
+func readLua(names ...string) (source string) {
+	for _, name := range names {
 		text, err := luaFiles.ReadFile("lua/" + name + ".lua")
 		if err != nil {
 			panic(err)
 		}
-		source.Write(text)
+		source += string(text)
 	}
-	return &script{source: source.String(), hash: redis.NewScript(source.String()).Hash()}
+	return source
 }
 
-// command returns the call of the script on the first keyCount of operands.
-func (s *script) command(ctx context.Context, keyCount int, operands ...any) *redis.StringSliceCmd {
-	args := append(make([]any, 0, 3+len(operands)), "evalsha", s.hash, keyCount)
-	cmd := redis.NewStringSliceCmd(ctx, append(args, operands...)...)
+func register(source string) (hash string) {
+	hash = redis.NewScript(source).Hash()
+	sources[hash] = source
+	return hash
+}
+
+var (
+	luaComment = regexp.MustCompile(`(?m)(^| )-- .*$`)
+	// A call whose key is in a variable.
+	variableKey = regexp.MustCompile(`redis\.(p?call)\('([A-Z.]+)', (STATE|key|f\.key)\b`)
+	bareUnpack  = regexp.MustCompile(`([^.])\bunpack\(`)
+)
+
+// withLiteralKeys rewrites a script for a proxy that reads its text, as Tair's does, to see that it keeps
+// to its declared keys. Each call must name KEYS[n] itself, and unpack may not be used. Behind such a proxy
+// a script gets one entry, or the three keys of one filter.
+func withLiteralKeys(source string) string {
+	helpers := []string{`local function spread(list, i)
+  i = i or 1
+  if list[i] then return list[i], spread(list, i + 1) end
+end
+`}
+	source = bareUnpack.ReplaceAllString(luaComment.ReplaceAllString(source, ""), "${1}spread(")
+	source = variableKey.ReplaceAllStringFunc(source, func(call string) string {
+		match := variableKey.FindStringSubmatch(call)
+		name := match[1] + "_" + strings.ReplaceAll(match[2], ".", "_")
+		helper := fmt.Sprintf(`local function %[1]s(key, ...)
+  if key == KEYS[1] then return redis.%[2]s('%[3]s', KEYS[1], ...) end
+  if key == KEYS[2] then return redis.%[2]s('%[3]s', KEYS[2], ...) end
+  return redis.%[2]s('%[3]s', KEYS[3], ...)
+end
+`, name, match[1], match[2])
+		if !slices.Contains(helpers, helper) {
+			helpers = append(helpers, helper)
+		}
+		return name + "(" + match[3]
+	})
+	return strings.Join(helpers, "") + source
+}
+
+// command returns the call of a script on the first keyCount of operands, in the form that this server takes.
+func (n *node) command(ctx context.Context, s *script, keyCount int, operands ...any) *redis.StringSliceCmd {
+	args := append(append(make([]any, 0, 4+len(operands)), "evalsha", s.hash, keyCount), operands...)
+	if t := n.traits.Load(); t.Hosted {
+		args[1] = s.hostedHash
+		if t.Sharded {
+			args[1] = s.shardedHash
+		}
+		if !s.lone {
+			args = append(args, n.toldHistory())
+		}
+	}
+	cmd := redis.NewStringSliceCmd(ctx, args...)
 	if keyCount > 0 {
 		cmd.SetFirstKeyPos(3)
 	}
 	return cmd
 }
 
-// inline turns a command from the script's hash to its source, for a server that has not seen it.
-func (s *script) inline(cmd redis.Cmder) {
-	args := cmd.Args()
-	args[0], args[1] = "eval", s.source
+// inline turns a script's call from its hash to its source, for a server that has not seen it.
+func inline(cmd redis.Cmder) {
+	if args := cmd.Args(); args[0] == "evalsha" {
+		args[0], args[1] = "eval", sources[args[1].(string)]
+	}
 }

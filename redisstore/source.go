@@ -2,71 +2,122 @@ package redisstore
 
 import (
 	"context"
+	"errors"
 	"fmt"
-	"strconv"
+	"slices"
 	"strings"
 	"time"
 
+	"github.com/seawall-go/seawall/internal/base/lists"
+	"github.com/seawall-go/seawall/internal/base/mono"
 	"github.com/seawall-go/seawall/internal/entry"
 	"github.com/seawall-go/seawall/internal/store"
 )
 
-// maxTagSearch is enough tags to reach every one of Cluster's 16,384 slots.
-const maxTagSearch = 250_000
+// cachesPerPoll keeps a poll of the watermark within what a script can pass to one command.
+const cachesPerPoll = 1000
 
 // A sourceRecord is the answer of lua/watermark.lua.
 type sourceRecord struct {
-	serverHistory, database string
-	history                 store.History
-	now, at                 entry.Time
+	serverHistory, database, lineage string
+	history, earlier                 store.History
+	now                              entry.Time
+	marks                            []string
 }
 
-func (b *backend) readSource(ctx context.Context, source, cache string) (sourceRecord, error) {
-	reply, err := b.eval(ctx, watermarkScript, 1, b.keys.Source(source), cache)
+func (b *backend) readSource(ctx context.Context, source string, caches []string) (sourceRecord, error) {
+	reply, err := b.eval(ctx, watermarkScript, 1, append([]any{b.keys.Source(source)}, operandsOf(caches)...)...)
 	if err != nil {
 		return sourceRecord{}, err
 	}
 	return sourceRecord{
-		serverHistory: reply[0], now: entry.Time(number(reply[1])), database: reply[2],
-		history: store.History(number(reply[3])), at: entry.Time(number(reply[4])),
+		serverHistory: reply[0], now: entry.Time(number(reply[1])), database: reply[2], history: store.History(number(reply[3])),
+		lineage: reply[4], earlier: store.History(number(reply[5])), marks: reply[6:],
 	}, nil
 }
 
-func (b *backend) Watermark(ctx context.Context, source, cache string) (store.Watermark, error) {
-	record, err := b.readSource(ctx, source, cache)
-	if err != nil {
-		return store.Watermark{}, err
+// continued returns the histories of the record that the view's own only continues.
+func (r sourceRecord) continued(v *view) []store.History {
+	if r.lineage == "" || r.lineage != v.lineage {
+		return nil
 	}
-	mark, v := store.Watermark{Exists: record.database != ""}, b.view.Load()
-	if v.hasPrimary(record.serverHistory) && record.history == v.history && record.at != 0 && record.at <= record.now {
-		mark.Valid, mark.Age = true, record.now.Sub(record.at)+time.Millisecond // rounded up
+	return lists.Filter([]store.History{r.history, r.earlier}, func(h store.History) bool { return h != store.Unknown && h != v.history })
+}
+
+// viewOf returns the view, once it knows a server that has just given this history. A heartbeat is waited for,
+// so that a change that lost nothing is not taken for a moment as one that did.
+func (b *backend) viewOf(ctx context.Context, history string) (v *view, knows bool) {
+	for deadline := mono.Now().Add(beatInterval + 2*b.RoundTrip()); ; {
+		v = b.view.Load()
+		knows = v.hasPrimary(history)
+		if knows || !v.available || v.history == store.Unknown || history == historyDenied || history == historyReplica ||
+			mono.Now() >= deadline || mono.Sleep(ctx, 5*time.Millisecond) != nil {
+			return v, knows
+		}
 	}
-	return mark, nil
+}
+
+func (b *backend) Watermarks(ctx context.Context, source string, caches []string) (marks []store.Watermark, err error) {
+	for chunk := range slices.Chunk(caches, cachesPerPoll) {
+		record, err := b.readSource(ctx, source, chunk)
+		if err != nil {
+			return nil, err
+		}
+		v, knows := b.viewOf(ctx, record.serverHistory)
+		current := knows && (record.history == v.history || slices.Contains(record.continued(v), record.history))
+		for _, text := range record.marks {
+			mark := store.Watermark{Exists: record.database != ""}
+			if at := entry.Time(number(text)); current && at != 0 && at <= record.now {
+				mark.Valid, mark.Age = true, record.now.Sub(at)+time.Millisecond // rounded up
+			}
+			if mark.Valid || knows && !mark.Exists {
+				mark.History = v.history
+			}
+			marks = append(marks, mark)
+		}
+	}
+	return marks, nil
 }
 
 func (b *backend) Survey(ctx context.Context, source string) (store.Survey, error) {
-	record, err := b.readSource(ctx, source, "")
+	before := b.view.Load().history
+	survey, err := b.survey(ctx, source)
+	if after := b.view.Load().history; errors.Is(err, store.ErrHistoryChanged) && after != before && after != store.Unknown {
+		return b.survey(ctx, source)
+	}
+	return survey, err
+}
+
+func (b *backend) survey(ctx context.Context, source string) (store.Survey, error) {
+	record, err := b.readSource(ctx, source, nil)
 	if err != nil {
 		return store.Survey{}, err
 	}
 	if record.serverHistory == historyDenied {
-		return store.Survey{}, errNoHistory
+		return store.Survey{}, b.noHistory()
 	}
 	v := b.view.Load()
-	survey := store.Survey{History: v.history, Now: record.now, Database: record.database}
-	err = b.eachCheckpoint(v, source, func(n *node, key string) error {
-		reply, err := n.eval(ctx, checkpointScript, 1, key)
-		if err != nil {
-			return err
+	survey := store.Survey{History: v.history, Earlier: record.continued(v), Now: record.now, Database: record.database}
+	err = b.eachCheckpoint(v, source, func(n *node, keys []string) error {
+		replies, err := n.evalEach(ctx, checkpointScript, 1, lists.Map(keys, func(key string) []any { return []any{key} })...)
+		for _, reply := range replies {
+			if now, knows := b.viewOf(ctx, reply[0]); !knows || now.history != v.history {
+				return store.ErrHistoryChanged
+			}
+			history, position, _ := strings.Cut(reply[1], " ")
+			survey.Checkpoints = append(survey.Checkpoints, store.Checkpoint{History: store.History(number(history)), Position: number(position)})
 		}
-		if !v.hasPrimary(reply[0]) {
-			return store.ErrHistoryChanged
-		}
-		history, position, _ := strings.Cut(reply[1], " ")
-		survey.Checkpoints = append(survey.Checkpoints, store.Checkpoint{History: store.History(number(history)), Position: number(position)})
-		return nil
+		return err
 	})
 	return survey, err
+}
+
+// noHistory says why a script had no history.
+func (b *backend) noHistory() error {
+	if b.Traits().Hosted {
+		return unavailable(errors.New("its heartbeat is late"))
+	}
+	return errNoHistory
 }
 
 func (b *backend) Publish(ctx context.Context, source string, p store.Publication) error {
@@ -78,7 +129,7 @@ func (b *backend) Publish(ctx context.Context, source string, p store.Publicatio
 	if v.history != p.History || p.History == store.Unknown {
 		return store.ErrHistoryChanged
 	}
-	operands := append([]any{key, v.histories[n], p.Database, int64(p.History), int64(p.At)}, operandsOf(p.Held)...)
+	operands := append([]any{key, v.histories[n], p.Database, int64(p.History), int64(p.At), v.lineage}, operandsOf(p.Held)...)
 	switch reply, err := n.eval(ctx, publishScript, 1, operands...); {
 	case err != nil:
 		return err
@@ -87,9 +138,10 @@ func (b *backend) Publish(ctx context.Context, source string, p store.Publicatio
 	case reply[0] != "ok":
 		return store.ErrHistoryChanged
 	}
-	return b.eachCheckpoint(v, source, func(n *node, key string) error {
-		reply, err := n.eval(ctx, checkpointScript, 1, key, v.histories[n], fmt.Sprint(int64(p.History), p.Position))
-		if err == nil && reply[0] != v.histories[n] {
+	checkpoint := fmt.Sprint(int64(p.History), p.Position)
+	return b.eachCheckpoint(v, source, func(n *node, keys []string) error {
+		replies, err := n.evalEach(ctx, checkpointScript, 1, lists.Map(keys, func(key string) []any { return []any{key, v.histories[n], checkpoint} })...)
+		if slices.ContainsFunc(replies, func(reply []string) bool { return reply[0] != v.histories[n] }) {
 			return store.ErrHistoryChanged
 		}
 		return err
@@ -101,27 +153,23 @@ func (b *backend) Forget(ctx context.Context, source string) error {
 	if err := b.do(ctx, key, unlink(ctx, key)...); err != nil {
 		return err
 	}
-	return b.eachCheckpoint(b.view.Load(), source, func(n *node, key string) error { return n.do(ctx, nil, unlink(ctx, key)...) })
+	return b.eachCheckpoint(b.view.Load(), source, func(n *node, keys []string) error { return n.do(ctx, unlink(ctx, keys...)...) })
 }
 
-// eachCheckpoint calls visit with each primary and the key of its checkpoint. That key has the
-// first of the tags {0}, {1}, ... that leads to the primary, so a promoted replica inherits it.
-func (b *backend) eachCheckpoint(v *view, source string, visit func(n *node, key string) error) error {
-	visited := map[*node]bool{}
-	for i := 0; len(visited) < len(v.histories); i++ {
-		key := b.keys.Checkpoint(source, strconv.Itoa(i))
-		n, err := b.route(key)
-		if err != nil {
-			return err
-		}
-		if _, known := v.histories[n]; !known || i == maxTagSearch {
+// eachCheckpoint calls visit with each primary and the keys of its checkpoints: one, or one for each hidden shard.
+func (b *backend) eachCheckpoint(v *view, source string, visit func(n *node, keys []string) error) error {
+	if !b.routable.Load() {
+		return errNoTopology
+	}
+	for n := range v.histories {
+		tags, err := n.shardTags()
+		if errors.Is(err, errNoSlots) {
 			return store.ErrHistoryChanged
+		} else if err != nil {
+			return unavailable(err)
 		}
-		if !visited[n] {
-			visited[n] = true
-			if err := visit(n, key); err != nil {
-				return err
-			}
+		if err := visit(n, lists.Map(tags, func(tag string) string { return b.keys.Checkpoint(source, tag) })); err != nil {
+			return err
 		}
 	}
 	return nil

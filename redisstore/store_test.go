@@ -13,7 +13,6 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/seawall-go/seawall/internal/base/mono"
 	"github.com/seawall-go/seawall/internal/entry"
 	"github.com/seawall-go/seawall/internal/store"
 	"github.com/seawall-go/seawall/internal/testing/faultproxy"
@@ -119,7 +118,7 @@ func TestConcurrentReadsShareAnMGETThatIsSentAfterTheyBegin(t *testing.T) {
 	t.Parallel()
 	server := testserver.Redis(t)
 	proxy, writer := testserver.Proxy(t, server.Addr), open(t, server.Client(t), Config{})
-	r := writer.sibling(dial(t, &redis.Options{Addr: proxy.Addr()}), generous)
+	r := writer.sibling(dial(t, &redis.Options{Addr: proxy.Addr(), PoolSize: 2}), generous) // so only one batch is away
 	keys := storetest.Keys("k", 64)
 	writer.Fill(keys...)
 
@@ -190,14 +189,9 @@ func TestDeniedKeysTakeNoOtherWithThem(t *testing.T) {
 	for i := range items {
 		items[i] = store.Invalidation{Cache: r.Cache, Key: strconv.Itoa(i) + strings.Repeat("!", i%2)}
 	}
-	began := mono.Now()
 	receipt := r.Invalidate(t.Context(), items, false)
 	for i, item := range items {
 		r.Equal("whether "+item.Key+" was refused", receipt.Failed(i) && errors.Is(receipt.Errs[i], store.ErrRefused), i%2 == 1)
 	}
 	r.Equal("markers", r.do("exists", r.key("0"), r.key("98")), any(int64(2)))
-	l := &r.Backend.(*backend).single.lanes[invalidateLane]
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	r.Equal("the second trip had time of its own", l.sender.deadline.Sub(began) >= generous+100*timePerScript, true)
 }

@@ -1,10 +1,12 @@
 package redisstore
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/binary"
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/redis/go-redis/v9"
@@ -22,12 +24,14 @@ const (
 
 // health is what the heartbeat and the link have learnt of a node. The backend's mutex guards it.
 type health struct {
-	probed  bool
-	history string
-	beatAt  mono.Instant // when the last heartbeat that was answered was sent
+	probed bool
+	beat   // the last that was answered
 	// linkHistory is the history that the node had when its link was opened.
 	linkHistory string
 	pongAt      mono.Instant // when the last ping that the link answered was sent
+	// provenUntil is as far as the link is known to carry published messages.
+	provenUntil mono.Instant
+	deaf        error // why it does not
 }
 
 // heard is zero after a failover until the link has moved too: the old primary may still answer its pings.
@@ -35,7 +39,7 @@ func (v health) heard() mono.Instant {
 	if v.linkHistory != v.history {
 		return 0
 	}
-	return min(v.beatAt, v.pongAt)
+	return min(v.sent, v.pongAt, v.provenUntil)
 }
 
 // A view is the state of all the primaries at one moment. It is never modified.
@@ -43,7 +47,10 @@ type view struct {
 	byClient  map[*redis.Client]*node
 	histories map[*node]string
 	history   store.History
+	lineage   string // of all the primaries, or empty
 	heard     mono.Instant
+	deaf      error
+	unheeded  bool // no process follows invalidations
 	probed    bool
 	available bool
 }
@@ -51,16 +58,22 @@ type view struct {
 // refreshView is called with the mutex held, after any change to the nodes or their health.
 func (b *backend) refreshView() {
 	whole := len(b.nodes) > 0 && b.ctx.Err() == nil && (b.cluster == nil || b.routable.Load())
-	v := &view{byClient: maps.Clone(b.nodes), histories: map[*node]string{}, probed: whole, available: whole}
-	heard := mono.Forever
+	v := &view{byClient: maps.Clone(b.nodes), histories: map[*node]string{}, probed: whole, available: whole, unheeded: whole}
+	heard, lineages := mono.Forever, []string(nil)
 	for _, n := range b.nodes {
 		heard = min(heard, n.health.heard())
 		v.histories[n] = n.health.history
+		lineages = append(lineages, n.health.lineage)
+		v.deaf, v.unheeded = cmp.Or(v.deaf, n.health.deaf), v.unheeded && n.health.unheeded
 		v.probed = v.probed && n.health.probed
 		v.available = v.available && n.failure() == nil
 	}
 	if whole {
 		v.history, v.heard = combineHistories(slices.Sorted(maps.Values(v.histories))), heard
+		slices.Sort(lineages)
+		if v.history != store.Unknown && lineages[0] != "" {
+			v.lineage = strconv.FormatInt(int64(combineHistories(lineages)), 36)
+		}
 	}
 	for _, l := range *b.listeners.Load() {
 		l.Heard(v.heard)

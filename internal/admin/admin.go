@@ -62,6 +62,11 @@ func (a *Admin) Invalidate(ctx context.Context, cache string, keys []string, flo
 	return a.hub.Deliver(ctx, items, false).Err()
 }
 
+// Watermark returns how far a cache has been invalidated or, with no cache, the source.
+func (a *Admin) Watermark(ctx context.Context, source, cache string) (store.Watermark, error) {
+	return a.hub.Watermark(ctx, source, cache)
+}
+
 // Clear removes a cache's entries and its filter.
 func (a *Admin) Clear(ctx context.Context, cache string) error { return a.hub.Clear(ctx, cache) }
 

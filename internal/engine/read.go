@@ -11,6 +11,7 @@ import (
 	"github.com/seawall-go/seawall/internal/entry"
 	"github.com/seawall-go/seawall/internal/flight"
 	"github.com/seawall-go/seawall/internal/local"
+	"github.com/seawall-go/seawall/internal/store"
 	"github.com/seawall-go/seawall/internal/trust"
 )
 
@@ -19,6 +20,10 @@ const (
 	behindRetries = 4
 	behindPause   = 20 * time.Millisecond
 )
+
+// maxOutages is how many times a read goes back to a store that has failed it. One that keeps coming back
+// only to fail must not keep the read from the origin.
+const maxOutages = 3
 
 // Source says where an answer came from.
 type Source byte
@@ -63,6 +68,7 @@ type Read struct {
 
 	ticket  local.Ticket
 	noEntry bool // the store had nothing at all for the key
+	outages int  // that it has met
 	done    bool
 }
 
@@ -70,7 +76,8 @@ type Read struct {
 type Options struct{ NoStale, NoFallback, Many bool }
 
 // Read answers the reads that the local tier could not. Its steps are those of docs/architecture.md.
-// It takes more than one round only for a caller that its flight turned away, or whose replica is behind.
+// It takes more than one round only for a caller that its flight turned away, whose replica is behind, or
+// whose store has come back.
 func (e *Engine) Read(ctx context.Context, reads []*Read, opt Options) {
 	e.begin(ctx, reads)
 	for open, retries := unfinished(reads), 0; len(open) > 0; open = unfinished(open) {
@@ -128,6 +135,10 @@ func (e *Engine) look(ctx context.Context, reads []*Read, window time.Duration, 
 	for _, r := range reads {
 		bypass, floor := e.UseStore(r.Text)
 		r.Bypass, r.Floor, r.noEntry = bypass, r.Floor.Max(floor), false
+		r.Outage = nil
+		if bypass == trust.StoreDown || bypass == trust.WatermarkOld {
+			r.meet(e.Outage())
+		}
 		e.Flights.BeforeLook(&r.Caller, bypass == trust.NotBypassed)
 		if bypass == trust.NotBypassed {
 			texts = append(texts, r.Text)
@@ -140,6 +151,7 @@ func (e *Engine) look(ctx context.Context, reads []*Read, window time.Duration, 
 	for i, r := range lists.Filter(reads, func(r *Read) bool { return r.Bypass == trust.NotBypassed }) {
 		if readings[i].Err != nil {
 			r.Bypass = trust.StoreDown
+			r.meet(store.OutageOf(readings[i].Err))
 			continue
 		}
 		now := readings[i].Now
@@ -154,6 +166,14 @@ func (e *Engine) look(ctx context.Context, reads []*Read, window time.Duration, 
 				idleHit(r, life)
 			}
 		}
+	}
+}
+
+// meet lets the read go back to the store when an outage ends. The outage may be nil.
+func (r *Read) meet(outage *store.Outage) {
+	if outage != nil && r.outages < maxOutages {
+		r.Outage = outage
+		r.outages++
 	}
 }
 
@@ -184,7 +204,8 @@ func (e *Engine) askOrigin(ctx context.Context, reads []*Read, opt Options) {
 	async.Each(reads, e.cfg.Gate.Slots, func(r *Read) { e.joinFlights(wait, []*Read{r}, opt.Many) })
 }
 
-// joinFlights gives each read its flight's outcome, or leaves it open if the flight turns it away.
+// joinFlights gives each read its flight's outcome, or leaves it open if the flight turns it away or the
+// store comes back first. If the origin fails a read while the store is stalled, it waits for the store.
 func (e *Engine) joinFlights(ctx context.Context, reads []*Read, many bool) {
 	if err := e.Check(ctx); err != nil {
 		for _, r := range reads {
@@ -192,18 +213,30 @@ func (e *Engine) joinFlights(ctx context.Context, reads []*Read, many bool) {
 		}
 		return
 	}
+	reads = lists.Filter(reads, func(r *Read) bool { return !r.Outage.HasEnded() })
 	callers := make([]*flight.Caller, len(reads))
 	for i, r := range reads {
 		r.Key, callers[i] = r.Typed.TypedKey(), &r.Caller
 	}
 	for i, f := range e.Flights.Join(ctx, callers, many) {
 		r := reads[i]
-		if outcome, shared, err := e.Flights.TakeResult(ctx, f, &r.Caller); err != nil {
-			r.Err, r.done = err, true
-		} else if outcome != nil {
+		switch outcome, shared, err := e.Flights.TakeResult(ctx, f, &r.Caller); {
+		case outcome != nil:
 			e.takeOutcome(r, outcome, shared)
+		case err != nil && !e.outlast(ctx, r.Outage):
+			r.Err, r.done = err, true
 		}
 	}
+}
+
+// outlast waits for an outage, if there is one, and reports whether it ended in time.
+func (e *Engine) outlast(ctx context.Context, outage *store.Outage) bool {
+	if outage == nil {
+		return false
+	}
+	ctx, cancel := e.UntilClosed(ctx)
+	defer cancel()
+	return outage.Await(ctx)
 }
 
 func (e *Engine) takeOutcome(r *Read, o *flight.Outcome, shared bool) {

@@ -73,11 +73,14 @@ func (t Time) Sub(u Time) time.Duration {
 // A Token is the random name of one load.
 type Token [12]byte
 
-// A LeaseID is a Token followed by the stamp that the store gave its grant.
+// A LeaseID is a Token followed by the time of its grant, in microseconds on the store's clock.
 type LeaseID [20]byte
 
 // Token returns the token that the lease was granted to.
 func (id LeaseID) Token() Token { return Token(id[:len(Token{})]) }
+
+// Granted returns when the lease was granted.
+func (id LeaseID) Granted() Time { return Time(binary.BigEndian.Uint64(id[len(Token{}):]) / 1000) }
 
 // A Lease is one load's right to fill an entry.
 type Lease struct {

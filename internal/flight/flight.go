@@ -3,7 +3,9 @@ package flight
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync/atomic"
+	"time"
 
 	"github.com/seawall-go/seawall/internal/base/async"
 	"github.com/seawall-go/seawall/internal/base/lists"
@@ -17,6 +19,16 @@ import (
 // A key that is written faster than it loads is never filled, and could starve a waiter.
 const maxTurns = 3
 
+// distantStore is the round trip from which a fill's reply is not worth a caller's wait. Nearer than that it
+// costs little, and lets the caller keep a local copy at once.
+const distantStore = 2 * time.Millisecond
+
+// A large batch goes to the store in steps of at most this size, between which its leases are renewed.
+const (
+	stepKeys  = 8000
+	stepBytes = 32 << 20
+)
+
 // Join returns a flight for each caller, and starts the new ones as one batch. many says that the callers
 // are those of a GetMany.
 func (g *Group) Join(ctx context.Context, callers []*Caller, many bool) []*Flight {
@@ -29,6 +41,7 @@ func (g *Group) Join(ctx context.Context, callers []*Caller, many bool) []*Fligh
 		if f == nil || f.leased() && !f.granted.after(c.looked) && c.Bypass == trust.NotBypassed && c.Lease != f.lease {
 			if b == nil {
 				b = g.newBatch(context.WithoutCancel(ctx), Miss, many)
+				b.deadline, _ = ctx.Deadline()
 			}
 			f = b.add(c.Target)
 			f.direct = c.Bypass != trust.NotBypassed
@@ -43,18 +56,28 @@ func (g *Group) Join(ctx context.Context, callers []*Caller, many bool) []*Fligh
 	return flights
 }
 
-// TakeResult waits for a flight, and returns its outcome. With no outcome and no error, the caller has been
-// turned away and must read again. shared says that another caller has the same Value.
+// TakeResult waits for a flight, and returns its outcome. With no outcome and no error, the caller must read
+// again: it has been turned away, or the store is back. shared says that another caller has the same Value.
 func (g *Group) TakeResult(ctx context.Context, f *Flight, c *Caller) (o *Outcome, shared bool, err error) {
-	select {
-	case <-f.Done:
-	case <-ctx.Done():
-		g.mu.Lock()
-		defer g.mu.Unlock()
-		f.callers--
-		return nil, false, ctx.Err()
+	for loaded := f.loaded; o == nil; {
+		select {
+		case <-f.Done:
+			o = &f.Outcome
+		case <-loaded:
+			// A caller that began after the load needs the fill's reply to confirm it.
+			loaded = nil
+			if f.unconfirmed.stamp.after(c.began) {
+				o = f.unconfirmed
+			}
+		case <-c.Outage.Ended():
+			g.leave(f)
+			return nil, false, nil
+		case <-ctx.Done():
+			g.leave(f)
+			return nil, false, ctx.Err()
+		}
 	}
-	switch o = &f.Outcome; {
+	switch {
 	case o.skipped:
 		return nil, false, nil
 	case o.Err != nil:
@@ -72,18 +95,21 @@ func (g *Group) TakeResult(ctx context.Context, f *Flight, c *Caller) (o *Outcom
 // A loadBatch is the flights that start together, and share their round trips.
 type loadBatch struct {
 	*Group
-	ctx     context.Context // carries values only
-	reason  Reason
-	many    bool
-	members []*Flight
-	wake    chan struct{}
+	ctx      context.Context // carries values only
+	deadline time.Time       // of the caller that started it, if any
+	reason   Reason
+	many     bool
+	distant  bool // the store is far enough for callers not to wait for its fills
+	leaseTTL time.Duration
+	members  []*Flight
+	wake     chan struct{}
 	// slot is taken ahead by a background batch, so that no reader who joins one of its flights
 	// waits at the back of the origin's queue.
 	slot atomic.Pointer[gate.Slot]
 }
 
 func (g *Group) newBatch(ctx context.Context, reason Reason, many bool) *loadBatch {
-	return &loadBatch{Group: g, ctx: ctx, reason: reason, many: many, wake: make(chan struct{}, 1)}
+	return &loadBatch{Group: g, ctx: ctx, reason: reason, many: many, distant: g.Store.RoundTrip() >= distantStore, wake: make(chan struct{}, 1)}
 }
 
 func (b *loadBatch) background() bool { return b.reason != Miss }
@@ -103,14 +129,18 @@ func (b *loadBatch) returnSlot() {
 
 func (b *loadBatch) run() {
 	defer b.returnSlot()
-	won, waiting := b.lease(b.members)
+	b.leaseTTL = b.chooseLeaseTTL()
+	defer b.renewLeases()()
+	var won, waiting []*Flight
+	for step := range slices.Chunk(b.members, stepKeys) {
+		granted, held := b.lease(step)
+		won, waiting = append(won, granted...), append(waiting, held...)
+	}
 	if len(waiting) == 0 {
 		b.load(won)
-		return
+	} else {
+		b.await(won, waiting)
 	}
-	// Loading can't wait for the other keys: their holder may be waiting for these.
-	b.loadAside(won)
-	b.await(waiting)
 }
 
 // lease asks for the flights' leases. It finishes those whose entry has been filled meanwhile, and sorts
@@ -125,7 +155,7 @@ func (b *loadBatch) lease(flights []*Flight) (won, waiting []*Flight) {
 				continue
 			}
 			asking = append(asking, f)
-			claims = append(claims, store.Claim{Key: f.Text, Token: f.token, Seen: f.Seen, TTL: b.cfg.LeaseTTL})
+			claims = append(claims, store.Claim{Key: f.Text, Token: f.token, Seen: f.Seen, TTL: b.leaseTTL})
 		}
 		flights = nil
 		sent := b.clock.storeEvent()
@@ -151,6 +181,7 @@ func (b *loadBatch) applyGrant(f *Flight, grant store.Grant, sent stamp) store.G
 	if f.unanswered {
 		b.Counts.FailedLeases.Add(1)
 	} else {
+		b.watchHolder(f, &e, grant.Now)
 		f.claimed, f.marker = sent, entry.Marker{}
 		if e.Marker.Live(grant.Now) {
 			f.marker = e.Marker
@@ -171,10 +202,10 @@ func (b *loadBatch) applyGrant(f *Flight, grant store.Grant, sent stamp) store.G
 		f.Seen = e.FillID()
 		f.turns++
 	case store.Held:
-		if e.Lease.ID != f.holder {
-			f.holder = e.Lease.ID
+		if e.Lease.ID != f.holder.ID {
 			f.turns++
 		}
+		f.holder = e.Lease
 	}
 	giveUp := grant.Err != nil || f.turns >= maxTurns
 	switch {
@@ -210,7 +241,6 @@ func (b *loadBatch) load(flights []*Flight) {
 	if len(flights) == 0 {
 		return
 	}
-	defer b.renewLeases(flights)()
 	if calls := b.plan(flights); len(calls) == 1 {
 		b.callOrigin(calls[0])
 	} else {
@@ -249,7 +279,7 @@ func (b *loadBatch) calls(flights []*Flight, primary bool) (calls []originCall) 
 }
 
 func (b *loadBatch) callOrigin(call originCall) {
-	slot, err := b.takeSlot()
+	slot, err := b.takeSlot(call.flights)
 	if err != nil {
 		b.fail(call.flights, err)
 		return
@@ -261,7 +291,9 @@ func (b *loadBatch) callOrigin(call originCall) {
 	}
 	targets := lists.Map(flights, func(f *Flight) Target { return f.Target })
 	began := b.clock.originEvent()
-	rows, err := b.cfg.Loader.Load(b.ctx, slot, Query{Targets: targets, Reason: b.reason, Primary: call.primary, Batch: b.many})
+	rows, err := b.cfg.Loader.Load(b.ctx, slot, Query{
+		Targets: targets, Reason: b.reason, Primary: call.primary, Batch: b.many, Timeout: b.loadTimeout(flights), Deadline: b.deadline,
+	})
 	if err != nil {
 		b.fail(flights, err)
 		return
@@ -270,44 +302,6 @@ func (b *loadBatch) callOrigin(call originCall) {
 		f.action = b.review(f, rows[i], call.primary, began)
 	}
 	b.settle(flights)
-}
-
-// takeSlot waits for room in the origin's budget.
-func (b *loadBatch) takeSlot() (*gate.Slot, error) {
-	if slot := b.slot.Swap(nil); slot != nil {
-		return slot, nil
-	}
-	ctx, priority := b.Ctx, gate.Foreground
-	if b.background() {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, b.cfg.Gate.Wait)
-		defer cancel()
-		priority = gate.Background
-	}
-	slot, err := b.cfg.Gate.Enter(ctx, priority)
-	if b.Closed() && err != nil {
-		return nil, store.ErrClosed
-	} else if errors.Is(err, context.DeadlineExceeded) {
-		return nil, gate.ErrOverloaded
-	}
-	return slot, err
-}
-
-// stillWanted ends the flights whose callers have all left, and returns the others.
-func (b *loadBatch) stillWanted(flights []*Flight) (wanted []*Flight) {
-	var deserted []*Flight
-	b.mu.Lock()
-	for _, f := range flights {
-		if f.callers > 0 {
-			wanted = append(wanted, f)
-		} else {
-			deserted = append(deserted, f)
-			b.remove(f) // so that no caller joins it before it fails
-		}
-	}
-	b.mu.Unlock()
-	b.fail(deserted, context.Canceled)
-	return wanted
 }
 
 // review sets a flight's outcome from its loaded row, and returns what is to become of its lease.
@@ -352,13 +346,31 @@ func (b *loadBatch) fail(flights []*Flight, err error) {
 }
 
 // settle fills or releases the flights' leases and only then finishes the flights, so that a caller's
-// next read finds the fill, or is free to load.
+// next read finds the fill or the flight, or is free to load.
 func (b *loadBatch) settle(flights []*Flight) {
+	for rest := flights; len(rest) > 0; {
+		keys, bytes := 0, 0
+		for ; keys < min(len(rest), stepKeys) && bytes < stepBytes; keys++ {
+			bytes += len(rest[keys].Outcome.Payload)
+		}
+		b.settleStep(rest[:keys])
+		rest = rest[keys:]
+	}
+	b.releaseUnanswered(flights)
+}
+
+func (b *loadBatch) settleStep(flights []*Flight) {
 	for _, f := range flights {
 		f.settling.Store(true)
 	}
 	if leased := lists.Filter(flights, (*Flight).leased); len(leased) > 0 {
 		sent := b.clock.storeEvent()
+		for _, f := range leased {
+			if f.loaded != nil && f.Outcome.Loaded {
+				f.unconfirmed = new(f.Outcome)
+				close(f.loaded)
+			}
+		}
 		for i, result := range b.Store.Settle(b.ctx, b.Name, lists.Map(leased, b.settlement)) {
 			if f := leased[i]; result.OK {
 				// The lease was intact from before the load until now, so nothing was invalidated between.
@@ -371,7 +383,6 @@ func (b *loadBatch) settle(flights []*Flight) {
 	for _, f := range flights {
 		b.finish(f)
 	}
-	b.releaseUnanswered(flights)
 }
 
 func (b *loadBatch) settlement(f *Flight) store.Settlement {

@@ -18,6 +18,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/seawall-go/seawall/internal/base/async"
+	"github.com/seawall-go/seawall/internal/base/mono"
 	"github.com/seawall-go/seawall/internal/entry"
 	"github.com/seawall-go/seawall/internal/gate"
 	"github.com/seawall-go/seawall/internal/store"
@@ -50,10 +51,12 @@ type Target struct {
 
 // A Query is one call of the user's loader.
 type Query struct {
-	Targets []Target
-	Reason  Reason
-	Primary bool // use LoadPrimary, if there is one
-	Batch   bool // use LoadMany, if there is one, even for a single key
+	Targets  []Target
+	Reason   Reason
+	Primary  bool          // use LoadPrimary, if there is one
+	Batch    bool          // use LoadMany, if there is one, even for a single key
+	Timeout  time.Duration // zero means LoadTimeout
+	Deadline time.Time     // of the caller who asked, if any
 }
 
 // A Row is what is known of one key.
@@ -80,11 +83,11 @@ type Config struct {
 	Batches, PrimaryBatches bool // the usual loader, and the primary's, can read several keys at once
 	HasPrimary, HasVersion  bool
 
-	LeaseTTL, MaxWait time.Duration
-	FailAfterWait     bool
-	StaleWindow       time.Duration // how long a value is kept past its TTL
-	NotFoundRate      float64
-	OnWait            func(ctx context.Context, cache string) (done func())
+	LoadTimeout, LeaseTTL, MaxWait time.Duration
+	FailAfterWait                  bool
+	StaleWindow                    time.Duration // how long a value is kept past its TTL
+	NotFoundRate                   float64
+	OnWait                         func(ctx context.Context, cache string) (done func())
 }
 
 // A Group holds one cache's flights.
@@ -110,6 +113,8 @@ type Caller struct {
 	Bypass trust.Bypass
 	Lease  entry.LeaseID
 	Floor  entry.Version
+	// Outage is why it bypasses the store, if that may soon be over.
+	Outage *store.Outage
 
 	began, looked stamp
 }
@@ -119,14 +124,18 @@ type Flight struct {
 	Target
 	Outcome Outcome // set before Done is closed
 	Done    chan struct{}
-	then    func(*Flight)
-	wake    chan struct{} // its batch's
-	taken   atomic.Bool   // a caller has the outcome's own value
+	// With a distant store, loaded is closed as the fill is sent. unconfirmed is the outcome as it then stands.
+	loaded      chan struct{}
+	unconfirmed *Outcome
+	then        func(*Flight)
+	wake        chan struct{} // its batch's
+	taken       atomic.Bool   // a caller has the outcome's own value
 
 	// The group's mutex guards these.
-	callers int
-	lease   entry.LeaseID
-	granted stamp // zero unless the flight has been granted a lease
+	callers    int
+	onDeserted func(*Flight) // set while it is in the origin's queue
+	lease      entry.LeaseID
+	granted    stamp // zero unless the flight has been granted a lease
 
 	// Only the flight's batch uses these.
 	direct     bool // it loads without a lease, and so fills nothing
@@ -134,7 +143,9 @@ type Flight struct {
 	unanswered bool         // a claim failed, and may have left a lease
 	claimed    stamp        // of the last claim that was answered
 	marker     entry.Marker // the live marker that this claim found, if any
-	holder     entry.LeaseID
+	holder     entry.Lease  // another load's, as last seen
+	waitBegan  mono.Instant // when it first found one
+	sawTimeout bool         // a holder's load overran LoadTimeout
 	turns      int          // how often the entry has changed while the flight asked for its lease
 	action     store.Action // what is to become of its lease
 	leaseLost  atomic.Bool
@@ -158,6 +169,9 @@ type Outcome struct {
 // add starts a flight in a batch. It is called with the group's mutex held.
 func (b *loadBatch) add(t Target) *Flight {
 	f := &Flight{Target: t, wake: b.wake, Done: make(chan struct{})}
+	if b.distant {
+		f.loaded = make(chan struct{})
+	}
 	binary.BigEndian.PutUint64(f.token[:], rand.Uint64())
 	binary.BigEndian.PutUint32(f.token[8:], rand.Uint32())
 	b.members = append(b.members, f)

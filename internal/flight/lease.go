@@ -2,9 +2,12 @@ package flight
 
 import (
 	"math/rand/v2"
+	"slices"
+	"sync"
 	"time"
 
 	"github.com/seawall-go/seawall/internal/base/mono"
+	"github.com/seawall-go/seawall/internal/entry"
 	"github.com/seawall-go/seawall/internal/store"
 )
 
@@ -14,8 +17,35 @@ const (
 	lastPoll  = 160 * time.Millisecond
 )
 
-// await asks again for leases that are held elsewhere, whenever one ends, until MaxWait.
-func (b *loadBatch) await(waiting []*Flight) {
+// renewRetry is how soon a renewal that was not answered is sent again.
+const renewRetry = 100 * time.Millisecond
+
+// Renewing a lease takes the store some time, so a process that holds more than manyLeases asks for
+// perLease more life for each. That keeps renewals to about a third of what one Redis can do.
+const (
+	manyLeases = 1000
+	perLease   = 200 * time.Microsecond
+)
+
+func (b *loadBatch) chooseLeaseTTL() time.Duration {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return min(b.cfg.LeaseTTL+time.Duration(max(0, len(b.flights)-manyLeases))*perLease, entry.MaxLeaseTTL/2)
+}
+
+// await loads the flights that have won their lease. For the others it asks again whenever a lease ends,
+// until MaxWait.
+func (b *loadBatch) await(won, waiting []*Flight) {
+	// A load can't wait for the other keys: their holder may be waiting for its own.
+	var loads sync.WaitGroup
+	defer loads.Wait()
+	loadAside := func(flights []*Flight) {
+		if len(flights) > 0 {
+			loads.Go(func() { b.load(flights) })
+		}
+	}
+	loadAside(won)
+
 	began := mono.Now()
 	b.Counts.LeaseWaits.Add(1)
 	if b.cfg.OnWait != nil {
@@ -24,47 +54,62 @@ func (b *loadBatch) await(waiting []*Flight) {
 	for poll := firstPoll; len(waiting) > 0; poll = min(2*poll, lastPoll) {
 		left := b.cfg.MaxWait - mono.Now().Sub(began)
 		if left <= 0 {
-			b.stopWaiting(waiting)
-			return
+			break
 		}
 		if mono.Wait(b.Ctx, b.wake, min(poll/2+rand.N(poll), left)) != nil {
 			b.fail(waiting, store.ErrClosed)
 			return
 		}
-		var won []*Flight
 		won, waiting = b.lease(b.stillWanted(waiting))
-		b.loadAside(won)
+		loadAside(won)
 	}
-}
-
-func (b *loadBatch) stopWaiting(flights []*Flight) {
 	if b.cfg.FailAfterWait {
-		b.fail(flights, ErrWaitTimeout)
+		b.fail(waiting, ErrWaitTimeout)
 		return
 	}
-	for _, f := range flights {
+	for _, f := range waiting {
 		f.direct = true
 	}
-	b.loadAside(flights)
+	loadAside(waiting)
 }
 
-func (b *loadBatch) loadAside(flights []*Flight) {
-	if len(flights) > 0 && !b.Go(func() { b.load(flights) }) {
-		b.fail(flights, store.ErrClosed)
+// watchHolder notes, from the answer to a claim, whether the load that the flight waits for has overrun. Such a
+// load gives its lease back. One that dies lets it run out, and a write leaves a new marker.
+func (b *loadBatch) watchHolder(f *Flight, e *entry.Entry, now entry.Time) {
+	if f.holder.Until == 0 {
+		f.waitBegan = mono.Now()
+		return
 	}
+	gaveBack := e.Lease.ID != f.holder.ID && now < f.holder.Until && e.Marker.Until <= f.marker.Until
+	f.sawTimeout = f.sawTimeout || gaveBack && now.Sub(f.holder.ID.Granted()) >= b.cfg.LoadTimeout
 }
 
-// renewLeases keeps the flights' leases alive until stop is called. Most loads end before the
+// loadTimeout keeps callers from waiting for two timeouts in a row. Flights that have waited out most of
+// another's get what is left of it, but at least a fifth, which is plenty if only that one load was stuck.
+func (b *loadBatch) loadTimeout(flights []*Flight) (timeout time.Duration) {
+	full := b.cfg.LoadTimeout
+	for _, f := range flights {
+		if !f.sawTimeout || mono.Now().Sub(f.waitBegan) < full/2 {
+			return full
+		}
+		timeout = max(timeout, full-mono.Now().Sub(f.waitBegan), full/5)
+	}
+	return timeout
+}
+
+// renewLeases keeps the batch's leases alive until stop is called. Most loads end before the
 // first renewal, and cost only a timer.
-func (b *loadBatch) renewLeases(flights []*Flight) (stop func()) {
-	interval := b.cfg.LeaseTTL / 3
+func (b *loadBatch) renewLeases() (stop func()) {
 	stopping := make(chan struct{}) // unbuffered, so that stop waits for a renewal under way
-	timer := time.AfterFunc(interval, func() {
+	timer := time.AfterFunc(b.leaseTTL/3, func() {
 		for {
-			next := time.After(interval)
-			b.renew(flights)
+			began, ttl := mono.Now(), b.chooseLeaseTTL()
+			wait := ttl / 3
+			if !b.renew(ttl) {
+				wait = min(wait, renewRetry)
+			}
 			select {
-			case <-next:
+			case <-time.After(began.Add(wait).Sub(mono.Now())):
 			case <-stopping:
 				return
 			}
@@ -77,20 +122,33 @@ func (b *loadBatch) renewLeases(flights []*Flight) (stop func()) {
 	}
 }
 
-func (b *loadBatch) renew(flights []*Flight) {
-	var held []*Flight
-	var renewals []store.Settlement
-	for _, f := range flights {
-		if !f.direct && !f.leaseLost.Load() && !f.settling.Load() {
-			held = append(held, f)
-			renewals = append(renewals, store.Settlement{Key: f.Text, Lease: f.lease, Action: store.Renew, TTL: b.cfg.LeaseTTL})
+// renew reports whether every renewal was answered. One that was not says nothing of its lease: the next
+// renewal finds out, or the fill.
+func (b *loadBatch) renew(ttl time.Duration) (answered bool) {
+	answered = true
+	for step := range slices.Chunk(b.members, stepKeys) {
+		var held []*Flight
+		var renewals []store.Settlement
+		b.mu.Lock()
+		for _, f := range step {
+			if f.leased() && !f.leaseLost.Load() && !f.settling.Load() {
+				held = append(held, f)
+				renewals = append(renewals, store.Settlement{Key: f.Text, Lease: f.lease, Action: store.Renew, TTL: ttl})
+			}
+		}
+		b.mu.Unlock()
+		if len(held) == 0 {
+			continue
+		}
+		for i, result := range b.Store.Settle(b.ctx, b.Name, renewals) {
+			if result.Err != nil {
+				answered = false
+			} else if !result.OK {
+				held[i].leaseLost.Store(true)
+			}
 		}
 	}
-	for i, result := range b.Store.Settle(b.ctx, b.Name, renewals) {
-		if !result.OK {
-			held[i].leaseLost.Store(true)
-		}
-	}
+	return answered
 }
 
 // releaseUnanswered frees, by its token alone, any lease whose grant was lost on the way back.

@@ -26,6 +26,8 @@ var (
 type Call struct {
 	// Timeout is zero for a scan, which may take any time.
 	Timeout time.Duration
+	// Deadline, if set, is that of the reader who asked. It bounds the wait for the rate limit.
+	Deadline time.Time
 	// OnStart, if set, is called once the call is admitted. done is given Run's result.
 	OnStart func(context.Context) (_ context.Context, done func(error))
 	Work    func(context.Context) error
@@ -37,7 +39,7 @@ func (s *Slot) Run(caller context.Context, cache *scope.Scope, call Call) (err e
 	if call.Timeout == 0 {
 		s.markLong()
 	}
-	verdict, err := s.admitWhileOpen(caller, cache)
+	verdict, err := s.admitWhileOpen(caller, cache, call.Deadline)
 	if err != nil {
 		s.Leave()
 		return err
@@ -57,11 +59,17 @@ func (s *Slot) Run(caller context.Context, cache *scope.Scope, call Call) (err e
 	defer cancel()
 
 	cache.Counts.Loads.Add(1)
+	noteTimeout := func() {
+		if errors.Is(ctx.Err(), context.DeadlineExceeded) && caller.Err() == nil {
+			s.noteTimeout()
+		}
+	}
 	returned := make(chan error, 1)
 	go func() {
 		err := errGoexit
 		defer func() {
-			s.Leave()
+			noteTimeout() // before the slot goes to one who has queued through it
+			s.finish(ctx.Err() == nil)
 			returned <- err
 		}()
 		err = call.Work(ctx)
@@ -69,6 +77,7 @@ func (s *Slot) Run(caller context.Context, cache *scope.Scope, call Call) (err e
 	select {
 	case err = <-returned:
 	case <-ctx.Done():
+		noteTimeout()
 	case <-cache.Ctx.Done():
 		verdict(errCallerLeft)
 		return store.ErrClosed
@@ -89,12 +98,12 @@ func (s *Slot) Run(caller context.Context, cache *scope.Scope, call Call) (err e
 	return err
 }
 
-func (s *Slot) admitWhileOpen(caller context.Context, cache *scope.Scope) (verdict func(error), err error) {
+func (s *Slot) admitWhileOpen(caller context.Context, cache *scope.Scope, deadline time.Time) (verdict func(error), err error) {
 	if caller.Done() == nil {
 		caller = cache.Ctx
 	}
 	if !cache.Closed() {
-		if verdict, err = s.admit(caller); err == nil || !cache.Closed() {
+		if verdict, err = s.admit(caller, deadline); err == nil || !cache.Closed() {
 			return verdict, err
 		}
 	}

@@ -25,6 +25,8 @@ var (
 
 	errQueueFull = fmt.Errorf("%w: its queue is full", ErrOverloaded)
 	errNoSlot    = fmt.Errorf("%w: no slot came free in time", ErrOverloaded)
+	errLasting   = fmt.Errorf("%w: loads keep arriving faster than it serves them", ErrOverloaded)
+	errHanging   = fmt.Errorf("%w: the loads ahead of this one overran LoadTimeout", ErrOverloaded)
 )
 
 // Priority orders the calls that wait.
@@ -39,8 +41,8 @@ const (
 // Config is a gate's limits, all validated by the caller.
 type Config struct {
 	Slots   int
-	Queue   int
-	Wait    time.Duration
+	Queue   int                                        // zero: it adapts; see queue.go
+	Wait    time.Duration                              // zero: likewise
 	Limiter *rate.Limiter                              // nil: no rate limit
 	Breaker *gobreaker.TwoStepCircuitBreaker[struct{}] // nil: no breaker
 }
@@ -52,7 +54,11 @@ type Gate struct {
 
 	mu      sync.Mutex
 	taken   [2]int       // by priority
-	waiting [2]list.List // of chan struct{}, closed when the waiter has been given a slot
+	waiting [2]list.List // of waiter
+	trend   trend
+	// lastAnswer is when a call last ended in time. hanging says that one has overrun since.
+	lastAnswer mono.Instant
+	hanging    bool
 }
 
 // New returns a gate.
@@ -62,6 +68,7 @@ func New(cfg Config) *Gate { return &Gate{Config: cfg} }
 type Slot struct {
 	gate     *Gate
 	priority Priority
+	began    mono.Instant
 	waited   time.Duration
 	long     bool
 }
@@ -77,57 +84,43 @@ func (g *Gate) Enter(ctx context.Context, p Priority) (*Slot, error) {
 			return nil, err
 		}
 	}
-	slot := &Slot{gate: g, priority: p}
-	g.mu.Lock()
-	switch {
-	case g.hasRoom(p):
-		g.taken[p]++
-		g.mu.Unlock()
-		return slot, nil
-	case p == Foreground && g.waiting[p].Len() >= g.Queue:
-		g.mu.Unlock()
-		return nil, g.refuse(errQueueFull)
+	slot := &Slot{gate: g, priority: p, began: mono.Now()}
+	place, limit, err := g.takeOrQueue(p, slot.began)
+	if place != nil {
+		err = slot.await(ctx, place, limit)
 	}
-	place := g.waiting[p].PushBack(make(chan struct{}))
-	g.mu.Unlock()
-	if err := slot.await(ctx, place); err != nil {
+	if err != nil {
 		return nil, err
 	}
 	return slot, nil
+}
+
+// takeOrQueue takes a slot or, if there is none, returns a place in the queue and how long to keep it.
+func (g *Gate) takeOrQueue(p Priority, now mono.Instant) (place *list.Element, limit time.Duration, err error) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.hasRoom(p) {
+		g.taken[p]++
+		return nil, 0, nil
+	}
+	if p == Foreground {
+		var room int
+		queued := g.waiting[p].Len()
+		g.trend.arrive(now, queued)
+		switch room, limit = g.limits(); {
+		case queued >= room && g.trend.overloaded:
+			return nil, 0, g.refuse(errLasting)
+		case queued >= room:
+			return nil, 0, g.refuse(errQueueFull)
+		}
+	}
+	return g.waiting[p].PushBack(waiter{now, make(chan error, 1)}), limit, nil
 }
 
 // hasRoom needn't look at the queues: Leave hands slots to waiters before anyone else can see them.
 func (g *Gate) hasRoom(p Priority) bool {
 	return g.taken[Foreground]+g.taken[Background] < g.Slots &&
 		(p == Foreground || g.taken[Background] < max(1, g.Slots/2))
-}
-
-func (s *Slot) await(ctx context.Context, place *list.Element) (err error) {
-	g, given, began := s.gate, place.Value.(chan struct{}), mono.Now()
-	var timeout <-chan time.Time
-	if s.priority == Foreground {
-		timeout = time.After(g.Wait)
-	}
-	select {
-	case <-given:
-		if s.priority == Foreground {
-			s.waited = mono.Now().Sub(began)
-		}
-		return nil
-	case <-timeout:
-		err = g.refuse(errNoSlot)
-	case <-ctx.Done():
-		err = ctx.Err()
-	}
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	select {
-	case <-given:
-		g.release(s.priority)
-	default:
-		g.waiting[s.priority].Remove(place)
-	}
-	return err
 }
 
 // markLong says that the slot is for a long call. It then leaves the background's share to short ones,
@@ -143,11 +136,15 @@ func (s *Slot) markLong() {
 
 // admit applies the rate limit and the breaker. It comes last before the call, so that the
 // database sees the rate that was set. The caller reports the call's outcome to done, once.
-func (s *Slot) admit(ctx context.Context) (done func(error), err error) {
+func (s *Slot) admit(ctx context.Context, deadline time.Time) (done func(error), err error) {
 	g := s.gate
 	if g.Limiter != nil {
+		limit := max(0, g.Wait-s.waited)
+		if g.Wait == 0 {
+			limit = min(max(ShortWait, time.Until(deadline)), burstWait)
+		}
 		token := g.Limiter.Reserve()
-		if delay := token.Delay(); delay > max(0, g.Wait-s.waited) {
+		if delay := token.Delay(); delay > limit {
 			err = g.refuse(ErrRateLimited)
 		} else if delay > 0 {
 			err = mono.Sleep(ctx, delay)
@@ -171,11 +168,23 @@ func (s *Slot) admit(ctx context.Context) (done func(error), err error) {
 	return done, nil
 }
 
-// Leave gives the slot back.
+// Leave gives back a slot that was not used.
 func (s *Slot) Leave() {
 	s.gate.mu.Lock()
 	defer s.gate.mu.Unlock()
 	s.gate.release(s.priority)
+}
+
+// finish gives back the slot of a call that has returned.
+func (s *Slot) finish(inTime bool) {
+	g := s.gate
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if inTime {
+		g.lastAnswer, g.hanging = mono.Now(), false
+	}
+	g.trend.served++
+	g.release(s.priority)
 }
 
 func (g *Gate) release(p Priority) {
@@ -183,7 +192,7 @@ func (g *Gate) release(p Priority) {
 	for next := Foreground; next <= Background; next++ {
 		for g.waiting[next].Len() > 0 && g.hasRoom(next) {
 			g.taken[next]++
-			close(g.waiting[next].Remove(g.waiting[next].Front()).(chan struct{}))
+			g.waiting[next].Remove(g.waiting[next].Front()).(waiter).verdict <- nil
 		}
 	}
 }

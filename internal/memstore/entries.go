@@ -84,7 +84,7 @@ func (s *Store) acquire(row rowKey, claim store.Claim, at entry.Time) store.Gran
 	case e.Content.Kind() != entry.Missing && e.FillID() != claim.Seen:
 		return store.Grant{Status: store.Present, Reading: store.Reading{Data: e.Encode(), Now: at}}
 	case e.Lease.Until == 0:
-		s.stamp++
+		s.stamp = max(s.stamp+1, uint64(at)*1000)
 		e.Lease = entry.Lease{
 			ID:    entry.LeaseID(binary.BigEndian.AppendUint64(claim.Token[:], s.stamp)),
 			Until: at.Add(claim.TTL),

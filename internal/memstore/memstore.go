@@ -103,6 +103,12 @@ func (s *Store) err() error {
 // Available implements store.Backend.
 func (s *Store) Available() bool { return !s.closed.Load() }
 
+// RoundTrip implements store.Backend.
+func (s *Store) RoundTrip() time.Duration { return 0 }
+
+// Traits implements store.Backend.
+func (s *Store) Traits() store.Traits { return store.Traits{} }
+
 // Close implements store.Backend.
 func (s *Store) Close() {
 	s.mu.Lock()

@@ -3,6 +3,7 @@ package memstore
 import (
 	"context"
 
+	"github.com/seawall-go/seawall/internal/base/lists"
 	"github.com/seawall-go/seawall/internal/entry"
 	"github.com/seawall-go/seawall/internal/store"
 )
@@ -62,16 +63,19 @@ func (s *Store) Publish(_ context.Context, name string, p store.Publication) err
 	return s.err()
 }
 
-// Watermark implements store.Backend.
-func (s *Store) Watermark(_ context.Context, name, cache string) (store.Watermark, error) {
+// Watermarks implements store.Backend.
+func (s *Store) Watermarks(_ context.Context, name string, caches []string) ([]store.Watermark, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	src := s.source(name)
-	mark := store.Watermark{Exists: src.at != 0}
-	if at := src.watermark(cache); at != 0 && at <= now() {
-		mark.Valid, mark.Age = true, (now() + 1).Sub(at) // rounded up
-	}
-	return mark, s.err()
+	return lists.Map(caches, func(cache string) store.Watermark {
+		if at := src.watermark(cache); at != 0 && at <= now() {
+			return store.Watermark{Exists: true, Valid: true, Age: (now() + 1).Sub(at), History: s.history} // rounded up
+		} else if src.at == 0 {
+			return store.Watermark{History: s.history}
+		}
+		return store.Watermark{Exists: true}
+	}), s.err()
 }
 
 // Forget implements store.Backend.

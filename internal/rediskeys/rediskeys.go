@@ -23,6 +23,18 @@ func (s Space) Cleared(cache string) string { return string(s) + "!cleared:" + c
 // Probe is a key that is never stored.
 func (s Space) Probe() string { return string(s) + "!probe" }
 
+// ProbeAt is a key that is stored for a moment at most, in the slot of a hash tag.
+func (s Space) ProbeAt(tag string) string { return s.Probe() + ":{" + tag + "}" }
+
+// History returns the keys of the heartbeat of a hosted service, on the shard that the hash tag leads to.
+func (s Space) History(tag string) (record, processes string) {
+	record = string(s) + "!history:{" + tag + "}"
+	return record, record + ":processes"
+}
+
+// Unannounced is the key that changes whenever an invalidation could not be published.
+func (s Space) Unannounced() string { return string(s) + "!unannounced" }
+
 // Fleet is the key of a fleet's instances.
 func (s Space) Fleet(name string) string { return string(s) + "!fleet:" + name }
 
@@ -69,9 +81,11 @@ type Notice struct {
 }
 
 // ClearMessage is the message that says a cache was cleared: a name with no key after it.
-func (s Space) ClearMessage(cache string) []byte {
-	name := string(s) + cache
-	return append(binary.BigEndian.AppendUint16(nil, uint16(len(name))), name...)
+func (s Space) ClearMessage(cache string) []byte { return AppendNotice(nil, string(s)+cache) }
+
+// AppendNotice adds a Redis key to a message.
+func AppendNotice(message []byte, key string) []byte {
+	return append(binary.BigEndian.AppendUint16(message, uint16(len(key))), key...)
 }
 
 // Notices reads a message: Redis keys, each behind its length.

@@ -135,10 +135,10 @@ func (r *Relay) Rebind(ctx context.Context, database string) error {
 // that the caller knows. A caller that knows none passes Unknown, and the checkpoints decide.
 func intact(survey store.Survey, last store.History) bool {
 	if last != store.Unknown {
-		return last == survey.History
+		return survey.Continues(last)
 	}
 	return !slices.ContainsFunc(survey.Checkpoints, func(c store.Checkpoint) bool {
-		return c.History != store.Unknown && c.History != survey.History
+		return c.History != store.Unknown && !survey.Continues(c.History)
 	})
 }
 
@@ -149,12 +149,12 @@ func intact(survey store.Survey, last store.History) bool {
 func ReplayFrom(survey store.Survey, known store.Checkpoint, slack int64) int64 {
 	from := int64(math.MaxInt64)
 	for _, c := range survey.Checkpoints {
-		if c.History != survey.History {
+		if !survey.Continues(c.History) {
 			c.Position -= slack
 		}
 		from = min(from, c.Position)
 	}
-	if known.History == survey.History {
+	if survey.Continues(known.History) {
 		from = max(from, known.Position)
 	}
 	return max(from, 0)

@@ -3,6 +3,7 @@ package store
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/seawall-go/seawall/internal/entry"
@@ -39,20 +40,25 @@ type Sources interface {
 	Survey(ctx context.Context, source string) (Survey, error)
 	// Publish advances a source's watermark, and leaves a checkpoint on every primary.
 	Publish(ctx context.Context, source string, p Publication) error
-	// Watermark returns how far a cache has been invalidated.
-	Watermark(ctx context.Context, source, cache string) (Watermark, error)
+	// Watermarks returns how far each of the caches has been invalidated.
+	Watermarks(ctx context.Context, source string, caches []string) ([]Watermark, error)
 	// Forget removes a source's watermark, checkpoints and binding.
 	Forget(ctx context.Context, source string) error
 }
 
 // A Survey is the state of the store as a relay needs it.
 type Survey struct {
-	History  History    // never Unknown: that is an error
+	History History // never Unknown: that is an error
+	// Earlier lists histories that History only continues: a primary took a new name, and lost nothing.
+	Earlier  []History
 	Now      entry.Time // on the clock that the watermark is judged by
 	Database string     // the identity that the source is bound to, if it is
 	// Checkpoints has an element for each primary, which is zero if that primary holds none.
 	Checkpoints []Checkpoint
 }
+
+// Continues reports whether the store still holds all that it acknowledged in a history.
+func (s Survey) Continues(h History) bool { return h == s.History || slices.Contains(s.Earlier, h) }
 
 // A Checkpoint is the last publication that a primary holds. Redis replicates in order, so that
 // primary also holds every invalidation that History acknowledged before the publication was sent.
@@ -77,4 +83,6 @@ type Watermark struct {
 	// Valid is false if the statement was made for another history, or never covered the cache.
 	Valid bool
 	Age   time.Duration
+	// History is the store's own, if the watermark is valid or there is none.
+	History History
 }

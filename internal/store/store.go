@@ -43,8 +43,24 @@ type Backend interface {
 	JoinFleet(ctx context.Context, fleet, instance string, ttl time.Duration) (int, error)
 	// Available reports whether every server answered when it was last asked.
 	Available() bool
+	// RoundTrip returns how long the link to the nearest server takes at best, or zero if that is not known.
+	RoundTrip() time.Duration
+	// Traits returns what has been found out about the servers.
+	Traits() Traits
 	Close()
 }
+
+// Traits are the ways in which a service differs from a Redis that one runs oneself. docs/hosted.md has them.
+type Traits struct {
+	Hosted       bool  // its scripts can't see its failovers, which are inferred from heartbeats
+	Sharded      bool  // it may have several shards behind one address
+	ReplicaReads bool  // it may send a plain read to a replica, so entries are read by script
+	Deaf         error // why a follower can't hear of invalidations
+}
+
+// ClosedConnectionHint explains a server that ends a connection without a word.
+const ClosedConnectionHint = "the server closed the connection without an answer: it may want TLS, or be a proxy that lacks " +
+	"HELLO and publish/subscribe, such as twemproxy, which Seawall can't use"
 
 // Entries is the part of a Backend that keeps rows. A method that takes a slice answers each
 // element at the same index, and each succeeds or fails on its own.

@@ -12,6 +12,7 @@ import (
 	"github.com/seawall-go/seawall/internal/entry"
 	"github.com/seawall-go/seawall/internal/local"
 	"github.com/seawall-go/seawall/internal/scope"
+	"github.com/seawall-go/seawall/internal/store"
 )
 
 // linkGrace is how long the local tier answers after the store was last heard: under the promised second.
@@ -48,6 +49,7 @@ type Judge struct {
 	storeUntil, localUntil, filterUntil mono.Atomic
 	watermark                           mono.Atomic // zero if there is no valid one
 	unreadable                          atomic.Bool // the last poll of the watermark failed
+	outage                              atomic.Pointer[store.Outage]
 }
 
 // New returns a judge, which follows the watermark if it needs one until the scope is closed.
@@ -79,6 +81,9 @@ func (j *Judge) UseStore(text string) (bypass Bypass, floor entry.Version) {
 	}
 	return bypass, floor
 }
+
+// Outage returns the store's outage, if that is what keeps the watermark from being good.
+func (j *Judge) Outage() *store.Outage { return j.outage.Load() }
 
 // A Life is how far an entry is through its TTL. It is zero for an answer that the store doesn't hold.
 type Life struct{ Age, TTL time.Duration }

@@ -1,9 +1,12 @@
 package trust
 
 import (
+	"sync"
 	"time"
 
 	"github.com/seawall-go/seawall/internal/base/mono"
+	"github.com/seawall-go/seawall/internal/store"
+	"github.com/seawall-go/seawall/internal/store/hub"
 )
 
 const (
@@ -19,13 +22,20 @@ const (
 // A reading is a watermark and the end of the poll that returned it, both on the local clock.
 type reading struct{ watermark, polledAt mono.Instant }
 
-// A poller reads the relay's watermark, and moves its judge's deadlines.
-type poller struct {
+// A follower is told of the relay's watermark, and moves its judge's deadlines.
+type follower struct {
 	*Judge
-	started   mono.Instant
+	started mono.Instant
+
+	mu        sync.Mutex
+	stopped   bool
+	history   store.History // of the last valid watermark
+	last      mono.Instant  // that watermark
 	relaySeen bool
 	bypassing bool      // as last logged
 	queued    []reading // not yet applied to the local tier, oldest first
+
+	endOutage chan struct{} // closes the Over of the judge's outage
 }
 
 func (j *Judge) followWatermark() {
@@ -38,12 +48,14 @@ func (j *Judge) followWatermark() {
 			return
 		}
 	}
-	p := &poller{Judge: j, started: mono.Now()}
-	p.poll()
+	p := &follower{Judge: j, started: mono.Now()}
+	stop := j.Store.FollowWatermark(j.Ctx, j.Source, &hub.Follower{Cache: j.Name, Interval: interval, Note: p.note})
 	j.Go(func() {
-		for mono.Sleep(j.Ctx, interval) == nil {
-			p.poll()
-		}
+		<-j.Ctx.Done()
+		p.mu.Lock()
+		p.stopped = true
+		p.mu.Unlock()
+		stop()
 	})
 }
 
@@ -55,15 +67,22 @@ func (j *Judge) WatermarkAge() (age time.Duration, ok bool) {
 	return 0, false
 }
 
-func (p *poller) poll() {
-	asked := mono.Now()
-	mark, err := p.Store.Watermark(p.Ctx, p.Source, p.Name)
+func (p *follower) note(asked mono.Instant, mark store.Watermark, err error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.stopped {
+		return
+	}
 	p.unreadable.Store(err != nil)
 	// A failed poll leaves this zero, which is long past. The store and the filter then stop answering
 	// at once, because a store that comes back may have lost writes.
 	var watermark mono.Instant
 	if mark.Valid {
 		watermark = asked.Add(-mark.Age)
+		p.last, p.history = watermark, mark.History
+	} else if !mark.Exists && mark.History == p.history && p.history != store.Unknown {
+		// It was evicted. What it said still holds, since the store has lost no write.
+		watermark = p.last
 	}
 	p.watermark.Store(watermark)
 
@@ -78,17 +97,36 @@ func (p *poller) poll() {
 	if p.MaxStaleness == 0 {
 		return
 	}
+	// Each read that bypasses the store must find the outage, and none that it lets go may bypass it again.
+	p.beginOutage(err)
 	p.storeUntil.Store(watermark.Add(p.MaxStaleness))
+	if p.endOutage != nil && mono.Now() < p.storeUntil.Load() {
+		p.outage.Store(nil)
+		close(p.endOutage)
+		p.endOutage = nil
+	}
 	if err == nil {
 		p.extendLocal(watermark)
 		p.log(mark.Exists)
 	}
 }
 
+// beginOutage passes on an outage of the store. For this cache it lasts until the watermark is good again.
+func (p *follower) beginOutage(err error) {
+	outage := store.OutageOf(err)
+	if outage == nil {
+		return
+	}
+	if p.endOutage == nil {
+		p.endOutage = make(chan struct{})
+	}
+	p.outage.Store(&store.Outage{Cause: outage.Cause, Over: p.endOutage, GivenUp: outage.GivenUp})
+}
+
 // extendLocal moves the local tier's deadline. A watermark says that invalidations have reached the
 // store, but their notifications may still be on their way to this process. So each watermark waits in
 // a queue until the link has answered a ping that was sent after the watermark was read.
-func (p *poller) extendLocal(watermark mono.Instant) {
+func (p *follower) extendLocal(watermark mono.Instant) {
 	if watermark == 0 {
 		p.queued = nil
 		p.localUntil.Store(0)
@@ -103,7 +141,7 @@ func (p *poller) extendLocal(watermark mono.Instant) {
 	}
 }
 
-func (p *poller) log(relayExists bool) {
+func (p *follower) log(relayExists bool) {
 	now := mono.Now()
 	bypassing := now >= p.storeUntil.Load()
 	// A relay that starts with the process is given a moment.

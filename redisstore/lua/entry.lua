@@ -78,13 +78,12 @@ local function put(key, e, body_ttl)
   return type(reply) == 'table' and reply.err or nil
 end
 
--- announce publishes keys as one message, each behind its length.
-local function announce(call, channel, keys)
-  if #keys > 0 then
-    local parts = {}
-    for i, key in ipairs(keys) do
-      parts[i] = struct.pack('>I2', #key) .. key
-    end
-    call('PUBLISH', channel, table.concat(parts))
+-- announce publishes keys as one message, each behind its length. If it can't, it returns the message.
+local function announce(channel, keys)
+  local parts = {}
+  for i, key in ipairs(keys) do
+    parts[i] = struct.pack('>I2', #key) .. key
   end
+  local message = table.concat(parts)
+  return message ~= '' and not send(channel, message) and message or ''
 end

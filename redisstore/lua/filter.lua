@@ -4,7 +4,8 @@
 --
 -- The state is a hash. Its fields 'live' and 'next' describe the two filters as
 --   format id kind bits hashes capacity began history
--- and 'live:keys' and 'next:keys' count their keys. A bitmap starts with its id, and a BF.* filter
+-- 'live:keys' and 'next:keys' count their keys, and 'live:lineage' and 'next:lineage' hold their ids followed
+-- by the lineage of the server that they were built on. A bitmap starts with its id, and a BF.* filter
 -- holds items made from its id, so that neither can be mistaken for one that was made again from nothing.
 
 local STATE = KEYS[1]
@@ -44,16 +45,36 @@ local function open(role)
     return nil
   end
   return {
-    key = key, text = text, id = id, kind = kind, bits = tonumber(bits), hashes = tonumber(hashes),
+    role = role, key = key, text = text, id = id, kind = kind, bits = tonumber(bits), hashes = tonumber(hashes),
     capacity = capacity, began = tonumber(began), history = built_in,
   }
+end
+
+-- in_step reports whether the server has lost nothing since the filter was begun. If it has only taken a new
+-- name, so does the filter.
+local function in_step(f)
+  local current = history()
+  if f.history == current or current == '' or current == 'replica' then
+    return f.history == current
+  end
+  local field = f.role .. ':lineage'
+  local built_on = redis.call('HGET', STATE, field)
+  if not built_on then
+    return false
+  elseif built_on ~= f.id .. lineage() then
+    redis.pcall('HDEL', STATE, field) -- for good: CONFIG RESETSTAT could bring an old lineage back
+    return false
+  end
+  f.text = string.gsub(f.text, '%S+$', current)
+  redis.pcall('HSET', STATE, f.role, f.text)
+  return true
 end
 
 local function health(f)
   if not f then
     return MISSING
   end
-  return f.history == history() and f.began <= now and SOUND or OUT_OF_STEP
+  return in_step(f) and f.began <= now and SOUND or OUT_OF_STEP
 end
 
 -- offsets iterates over the bits that a digest has in a bitmap.

@@ -9,7 +9,7 @@ if built_in == '' or built_in == 'replica' then
   return { 'no history' }
 end
 local f = open('next')
-if f and f.history == built_in then
+if f and in_step(f) then
   return string.sub(f.id, 1, #token) == token and { f.kind, f.id } or { 'running' }
 end
 -- The stamp sets this filter apart from the empty one that a late copy of the request would make.
@@ -36,4 +36,8 @@ end
 redis.call('PEXPIRE', KEYS[3], ttl)
 local text = table.concat({ FILTER_FORMAT, id, kind, bits, hashes, capacity, decimal(now), built_in }, ' ')
 redis.call('HSET', STATE, 'next', text, 'next:keys', 0)
+local built_on = lineage()
+if built_on ~= '' then
+  redis.call('HSET', STATE, 'next:lineage', id .. built_on)
+end
 return { kind, id }

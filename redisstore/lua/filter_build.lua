@@ -24,13 +24,17 @@ elseif step == 'merge' then
   redis.call('DEL', KEYS[4], KEYS[5])
 elseif step == 'commit' then
   local keys = (redis.call('HGET', STATE, 'next:keys') or 0) + ARGV[3]
+  local built_on = redis.call('HGET', STATE, 'next:lineage')
   redis.call('DEL', STATE)
   redis.call('UNLINK', KEYS[2])
-  redis.call('RENAME', f.key, KEYS[2])
+  redis.call('RENAME', KEYS[3], KEYS[2])
   redis.call('PERSIST', KEYS[2])
   redis.call('HSET', STATE, 'live', f.text, 'live:keys', decimal(keys))
+  if built_on then
+    redis.call('HSET', STATE, 'live:lineage', built_on)
+  end
 else
-  redis.call('HDEL', STATE, 'next', 'next:keys')
+  redis.call('HDEL', STATE, 'next', 'next:keys', 'next:lineage')
   redis.call('UNLINK', f.key)
 end
 return { '1' }

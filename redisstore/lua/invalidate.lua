@@ -1,8 +1,9 @@
 -- Replaces each entry with a marker, which destroys its lease, and tells the other processes.
 --
 -- ARGV[1..3]  the channel that wakes waiters, the channel of the local tiers, the marker's TTL
--- ARGV[3+i]   for KEYS[i]: wantHistory 1 | floor 8, if there is one
--- Returns     the history if any key asked for it, then '' for each key.
+-- ARGV[4]     '1' if no primary had a subscriber to that second channel when it was last asked
+-- ARGV[4+i]   for KEYS[i]: wantHistory 1 | floor 8, if there is one
+-- Returns     the history if any key asked for it, then for each key '', or '1' if the caller must announce it.
 
 -- Floors use all 64 bits, which a Lua number can't hold, and Lua compares strings by locale.
 local function higher(a, b)
@@ -16,7 +17,7 @@ end
 
 local replies, woken, wantHistory = { '' }, {}, false
 for i, key in ipairs(KEYS) do
-  local request, e = ARGV[i + 3], peek(key)
+  local request, e = ARGV[i + 4], peek(key)
   local marker = {
     marker_until = math.max(e.marker_until or 0, now + ARGV[3]),
     floor = higher(e.floor, #request > 1 and string.sub(request, 2) or nil),
@@ -29,10 +30,13 @@ for i, key in ipairs(KEYS) do
     woken[#woken + 1] = key
   end
   wantHistory = wantHistory or string.byte(request) == 1
-  replies[i + 1] = ''
 end
-announce(redis.call, ARGV[2], KEYS)
-announce(redis.pcall, ARGV[1], woken)
+-- Cluster copies every message to every node, whether or not anyone listens.
+local unsent = (ARGV[4] ~= '1' or listened(ARGV[2])) and announce(ARGV[2], KEYS) ~= ''
+for i = 1, #KEYS do
+  replies[i + 1] = unsent and '1' or ''
+end
+announce(ARGV[1], woken)
 if wantHistory then
   replies[1] = history()
 end

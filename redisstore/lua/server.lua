@@ -1,28 +1,42 @@
--- Comes before every script: what they need to know of the server.
+-- What common.lua lists, on a server whose scripts may run any command.
 
 local time = redis.call('TIME')
 local now_us = time[1] * 1000000 + time[2]
 local now = math.floor(now_us / 1000)
 
--- Lua's own conversion switches to an exponent at 15 digits.
-local function decimal(n)
-  return string.format('%.0f', n)
-end
-
--- history names this server's unbroken run as a primary. Redis draws a new replication id when it
--- starts and when it is promoted. The answer is 'replica' on a replica, and '' if INFO is denied.
+-- Redis draws a new replication id when it starts and when it is promoted.
 local function history()
   local info = redis.pcall('INFO', 'replication')
-  if type(info) ~= 'string' then
-    return ''
-  elseif not string.find(info, 'role:master', 1, true) then
-    return 'replica'
+  local role = type(info) == 'string' and string.match(info, 'role:(%a+)')
+  if role ~= 'master' then
+    return role and 'replica' or ''
   end
   local id = string.match(info, 'master_replid:(%x+)')
   if id then
     return id
   end
   -- Kvrocks shows no replication id.
-  local pid, port = string.match(redis.call('INFO', 'server'), 'process_id:(%d+).-tcp_port:(%d+)')
-  return pid and pid .. '-' .. port or ''
+  info = redis.call('INFO', 'server')
+  local pid, port = string.match(info, 'process_id:(%d+).-tcp_port:(%d+)')
+  return pid and string.find(info, 'kvrocks', 1, true) and pid .. '-' .. port or ''
 end
+
+-- A primary with no replica also draws one when a backup attaches, and again when it frees the backlog.
+-- It has lost nothing if it is still the same process, and has taken nothing from another primary.
+local function lineage()
+  local info = redis.pcall('INFO', 'server', 'stats')
+  if type(info) ~= 'string' then
+    return ''
+  end
+  local run, taken = string.match(info, 'run_id:(%x+).-total_net_repl_input_bytes:(%d+)')
+  return run and run .. '-' .. taken or ''
+end
+
+local function send(channel, message)
+  return type(redis.pcall('PUBLISH', channel, message)) == 'number'
+end
+
+local function listened(channel)
+  return redis.pcall('PUBSUB', 'NUMSUB', channel)[2] ~= 0
+end
+

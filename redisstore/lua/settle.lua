@@ -2,7 +2,8 @@
 --
 -- ARGV[1]    the channel that wakes waiters
 -- ARGV[1+i]  for KEYS[i]: lease id 20 | action 1 | TTL 6 | keep marker 1 | content head 1 | content
--- Returns    '', then for each key '1' if the lease was in force, '0' if not, or the server's refusal.
+-- Returns    the message for the waiters if it could not be sent, then for each key '1' if the lease was in
+--            force, '0' if not, or the server's refusal.
 
 local RENEW, FILL, RELEASE = 1, 2, 3
 local LEASE_UNTIL_OFFSET = 22
@@ -62,5 +63,7 @@ local replies = { '' }
 for i, key in ipairs(KEYS) do
   replies[i + 1] = settle(key, ARGV[i + 1])
 end
-announce(redis.pcall, ARGV[1], woken)
+if #woken > 0 then
+  replies[1] = announce(ARGV[1], woken)
+end
 return replies

@@ -19,6 +19,8 @@ type Setup struct {
 	Bloom bool
 	// Select is for a client that uses a database other than 0.
 	Select bool
+	// Hosted is for a service that keeps INFO or TIME from scripts.
+	Hosted bool
 }
 
 var (
@@ -30,7 +32,8 @@ var (
 		"hdel", "hget", "hincrby", "hlen", "hmget", "hset", "zadd", "zcard", "zremrangebyscore",
 	}
 	standalone = []string{"mget"}
-	cluster    = []string{"asking", "cluster|nodes", "cluster|shards", "cluster|slots", "command"}
+	cluster    = []string{"asking", "cluster|nodes", "cluster|shards", "cluster|slots", "command", "pubsub|numsub"}
+	hosted     = []string{"pexpireat", "zscore"}
 	bloom      = []string{"bf.exists", "bf.insert", "bf.mexists", "bf.reserve"}
 )
 
@@ -42,6 +45,9 @@ func (s Setup) Commands() []string {
 	}
 	if s.Bloom {
 		commands = append(commands, bloom...)
+	}
+	if s.Hosted {
+		commands = append(commands, hosted...)
 	}
 	if s.Select {
 		commands = append(commands, "select")

@@ -53,12 +53,15 @@ type Hub struct {
 	mu       sync.RWMutex
 	watchers map[string][]Watcher
 
+	pollersMu sync.Mutex
+	pollers   map[string]*poller // by source
+
 	closing sync.Once
 }
 
 // New returns a hub that owns the backend.
 func New(b store.Backend, log *slog.Logger) *Hub {
-	h := &Hub{backend: b, log: log, watchers: map[string][]Watcher{}}
+	h := &Hub{backend: b, log: log, watchers: map[string][]Watcher{}, pollers: map[string]*poller{}}
 	h.retry = startRetrier(h)
 	b.Listen((*listener)(h))
 	return h

@@ -53,7 +53,8 @@ func exchange[T any](ctx context.Context, l *link, what string, keys []string, r
 	case l.dead.Load():
 		return reply, store.ErrUnavailable
 	case l.cut.holds():
-		return fail()
+		reply, _ = fail()
+		return reply, l.outage()
 	case gaveUp, w.befalls(d, w.plan.Losses):
 		if d.chance(0.5) {
 			later("a late ")
@@ -71,6 +72,16 @@ func exchange[T any](ctx context.Context, l *link, what string, keys []string, r
 		return fail()
 	}
 	return reply, nil
+}
+
+// outage is the error of a link that is cut.
+func (l *link) outage() error {
+	if !l.world.plan.Stalls {
+		return store.ErrUnavailable
+	}
+	over := make(chan struct{})
+	time.AfterFunc(l.cut.until.Load().Sub(mono.Now()), func() { close(over) })
+	return &store.Outage{Cause: store.ErrUnavailable, Over: over}
 }
 
 // exchangeEach is exchange for a request that is answered key by key.
@@ -118,7 +129,11 @@ var unreadable = store.Reading{Err: store.ErrUnavailable}
 
 func (l *link) Read(ctx context.Context, cache string, keys []string) []store.Reading {
 	keys = slices.Clone(keys)
-	return exchangeEach(ctx, l, "read", keys, unreadable, func() []store.Reading { return l.Backend.Read(ctx, cache, keys) })
+	readings, err := exchange(ctx, l, "read", keys, func() []store.Reading { return l.Backend.Read(ctx, cache, keys) })
+	if err != nil {
+		return slices.Repeat([]store.Reading{{Err: err}}, len(keys))
+	}
+	return readings
 }
 
 func (l *link) Acquire(ctx context.Context, cache string, claims []store.Claim) []store.Grant {
@@ -183,8 +198,8 @@ func (l *link) BeginFilter(ctx context.Context, cache string, capacity int64, ra
 	return linkedBuild{l, build}, nil
 }
 
-func (l *link) Watermark(ctx context.Context, source, cache string) (store.Watermark, error) {
-	return ask(ctx, l, func() (store.Watermark, error) { return l.Backend.Watermark(ctx, source, cache) })
+func (l *link) Watermarks(ctx context.Context, source string, caches []string) ([]store.Watermark, error) {
+	return ask(ctx, l, func() ([]store.Watermark, error) { return l.Backend.Watermarks(ctx, source, caches) })
 }
 
 func (l *link) Survey(ctx context.Context, source string) (store.Survey, error) {
@@ -194,6 +209,8 @@ func (l *link) Survey(ctx context.Context, source string) (store.Survey, error) 
 func (l *link) Publish(ctx context.Context, source string, p store.Publication) error {
 	return tell(ctx, l, func() error { return l.Backend.Publish(ctx, source, p) })
 }
+
+func (l *link) RoundTrip() time.Duration { return l.world.plan.RoundTrip }
 
 func (l *link) Available() bool { return !l.dead.Load() && !l.cut.holds() }
 

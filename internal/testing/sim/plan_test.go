@@ -71,6 +71,8 @@ type plan struct {
 	Slots                                                   int
 	Rate                                                    float64
 	Breaker                                                 bool
+	RoundTrip                                               time.Duration // as the store reports it
+	Stalls                                                  bool          // a cut link says when it is back
 
 	// The chance of each at every step.
 	Pauses, Losses, Repeats, LoadFailures float64
@@ -100,5 +102,6 @@ func newPlan(d *dice) plan {
 			p.Upsets = append(p.Upsets, u)
 		}
 	}
+	p.RoundTrip, p.Stalls = oneOf(d, 0, 30*ms), d.chance(0.5)
 	return p
 }

@@ -257,7 +257,7 @@ func (d Driver) PublishNow(position int64, held ...string) store.Publication {
 // Mark returns Source's watermark for the cache.
 func (d Driver) Mark() store.Watermark {
 	d.Helper()
-	mark, err := d.Watermark(d.Context(), Source, d.Cache)
+	marks, err := d.Watermarks(d.Context(), Source, []string{d.Cache})
 	d.Must(err)
-	return mark
+	return marks[0]
 }

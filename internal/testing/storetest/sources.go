@@ -31,7 +31,7 @@ func (d Driver) publishAged(age time.Duration, held ...string) {
 
 var sourceChecks = []check{
 	{"APublicationReachesEveryProcess", Long, func(d Driver, s Subject) {
-		d.Equal("the watermark", d.Mark(), store.Watermark{})
+		d.Equal("the watermark", d.Mark(), store.Watermark{History: d.Look().History})
 		d.Checkpointed(store.Checkpoint{})
 		p, peer := d.PublishNow(math.MaxInt64), Drive(d.T, s.Peer)
 		d.Equal("a known history", p.History >= store.MinHistory, true)
@@ -39,9 +39,9 @@ var sourceChecks = []check{
 		d.Equal("the history", peer.Look().History, p.History)
 		d.Equal("the database", peer.Look().Database, Database)
 		peer.Checkpointed(store.Checkpoint{History: p.History, Position: math.MaxInt64})
-		other, err := d.Watermark(d.Context(), "other", Cache)
+		other, err := d.Watermarks(d.Context(), "other", []string{Cache})
 		d.Must(err)
-		d.Equal("another source's watermark", other, store.Watermark{})
+		d.Equal("another source's watermark", other, []store.Watermark{{History: p.History}})
 	}},
 	{"AWatermarkOnlyAdvances", Long, func(d Driver, _ Subject) {
 		d.publishAged(2 * Long)
@@ -67,13 +67,23 @@ var sourceChecks = []check{
 		d.aged(0)
 		d.In("never").aged(0)
 	}},
+	{"OnePollAnswersForAnyNumberOfCaches", Long, func(d Driver, _ Subject) {
+		caches := Keys("c", 2500)
+		p := d.PublishNow(1, caches[1], caches[2400])
+		marks, err := d.Watermarks(d.Context(), Source, caches)
+		d.Must(err)
+		d.Equal("the answers", len(marks), len(caches))
+		for i, mark := range marks {
+			d.Equal("whether "+caches[i]+" is covered", mark.Valid && mark.History == p.History, i != 1 && i != 2400)
+		}
+	}},
 	{"ASourceIsBoundUntilItIsForgotten", Long, func(d Driver, _ Subject) {
 		p := d.PublishNow(1)
 		p.Database, p.Position = "another", 2
 		d.Is(d.Publish(d.Context(), Source, p), store.ErrOtherDatabase)
 		d.Checkpointed(store.Checkpoint{History: p.History, Position: 1})
 		d.Must(d.Forget(d.Context(), Source))
-		d.Equal("the watermark", d.Mark(), store.Watermark{})
+		d.Equal("the watermark", d.Mark(), store.Watermark{History: d.Look().History})
 		d.Checkpointed(store.Checkpoint{})
 		d.Must(d.Publish(d.Context(), Source, p))
 	}},
@@ -82,7 +92,7 @@ var sourceChecks = []check{
 		for _, history := range []store.History{store.Unknown, survey.History + 1} {
 			d.Is(d.Publish(d.Context(), Source, store.Publication{Database: Database, History: history, At: survey.Now}), store.ErrHistoryChanged)
 		}
-		d.Equal("the watermark", d.Mark(), store.Watermark{})
+		d.Equal("the watermark", d.Mark(), store.Watermark{History: d.Look().History})
 	}},
 	{"JoinFleetCountsLiveInstances", Long, func(d Driver, s Subject) {
 		join := func(b store.Backend, fleet, instance string, ttl time.Duration) int {

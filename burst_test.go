@@ -1,0 +1,228 @@
+package seawall_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/seawall-go/seawall"
+)
+
+// anyRow gives the cache a row for every id.
+func (w *world) anyRow(c *config) {
+	c.Load = func(ctx context.Context, id int) (item, error) {
+		_, err := w.db.load(ctx, 1)
+		return item{id, 1}, err
+	}
+}
+
+// traffic is reads of new keys that arrive on their own schedule, whatever becomes of the earlier ones.
+type traffic struct {
+	p        *process
+	deadline time.Duration // of each read; zero for none
+	lastID   atomic.Int64
+	reads    sync.WaitGroup
+
+	mu             sync.Mutex
+	served, failed []time.Duration
+}
+
+// run starts so many reads a second, in steps of 10 ms.
+func (tr *traffic) run(rate int, length time.Duration, eachStep func()) {
+	for range length / (10 * time.Millisecond) {
+		for range rate / 100 {
+			tr.reads.Go(func() { tr.read(int(tr.lastID.Add(1))) })
+		}
+		time.Sleep(10 * time.Millisecond)
+		if eachStep != nil {
+			eachStep()
+		}
+	}
+}
+
+func (tr *traffic) read(id int) {
+	ctx, began := tr.p.t.Context(), time.Now()
+	if tr.deadline > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, tr.deadline)
+		defer cancel()
+	}
+	_, err := tr.p.Get(ctx, id)
+	tr.mu.Lock()
+	defer tr.mu.Unlock()
+	switch {
+	case err == nil:
+		tr.served = append(tr.served, time.Since(began))
+	case errors.Is(err, seawall.ErrOverloaded), errors.Is(err, context.DeadlineExceeded):
+		tr.failed = append(tr.failed, time.Since(began))
+	default:
+		tr.p.t.Error(err)
+	}
+}
+
+// take returns how long the reads took that have ended since it was last called, in order.
+func (tr *traffic) take() (served, failed []time.Duration) {
+	tr.mu.Lock()
+	defer tr.mu.Unlock()
+	served, failed, tr.served, tr.failed = tr.served, tr.failed, nil, nil
+	slices.Sort(served)
+	slices.Sort(failed)
+	return served, failed
+}
+
+func TestColdStartIsServed(t *testing.T) {
+	for _, c := range []struct {
+		keys int
+		load time.Duration
+	}{{2000, 5 * time.Millisecond}, {2000, 20 * time.Millisecond}, {2000, 50 * time.Millisecond}, {64, 3 * time.Second}} {
+		t.Run(fmt.Sprint(c.keys, " keys of ", c.load), func(t *testing.T) {
+			inFakeTime(t, func(t *testing.T, w *world) {
+				w.db.delay.Store(int64(c.load))
+				served, _ := flood(t, w.start(w.anyRow), 1, c.keys, seawall.ErrOverloaded)
+				loads, peak := w.db.read()
+				equal(t, "served, loads, peak and entries", [4]int{served, loads, peak, w.entries()}, [4]int{c.keys, c.keys, 32, c.keys})
+			})
+		})
+	}
+}
+
+func TestBurstThatArrivesOverSecondsIsServed(t *testing.T) {
+	inFakeTime(t, func(t *testing.T, w *world) {
+		w.db.delay.Store(int64(100 * time.Millisecond)) // 320 loads a second
+		tr := &traffic{p: w.start(w.anyRow), deadline: 10 * time.Second}
+		tr.run(700, 3*time.Second, nil)
+		tr.reads.Wait()
+		served, _ := tr.take()
+		equal(t, "served", len(served), 2100)
+	})
+}
+
+func TestBurstUnderARateLimitIsServedWithinItsDeadline(t *testing.T) {
+	inFakeTime(t, func(t *testing.T, w *world) {
+		tr := &traffic{p: w.start(with(newOrigin(t, seawall.OriginConfig{MaxRate: 10}))), deadline: 10 * time.Second}
+		began := time.Now()
+		together(61, func(i int) { tr.read(1 + i) })
+		served, _ := tr.take()
+		equal(t, "served", len(served), 61)
+		between(t, "time", time.Since(began), 5990*time.Millisecond, 6010*time.Millisecond)
+	})
+}
+
+func TestLastingOverloadIsShedEarlyAndEndsWithItsCause(t *testing.T) {
+	for _, deadline := range []time.Duration{0, time.Second} {
+		t.Run(fmt.Sprint("a deadline of ", deadline), func(t *testing.T) {
+			inFakeTime(t, func(t *testing.T, w *world) {
+				const load, capacity = 100 * time.Millisecond, 100 // loads a second
+				w.db.delay.Store(int64(load))
+				origin := newOrigin(t, seawall.OriginConfig{MaxConcurrent: 10})
+				tr := &traffic{p: w.start(w.anyRow, with(origin)), deadline: deadline}
+				longest := 0
+				measure := func() { longest = max(longest, origin.Stats().Queued) }
+				tr.run(10*capacity, 15*time.Second, measure)
+				between(t, "the longest queue, at the start", longest, 1, 10*capacity)
+				longest = 0
+				tr.run(10*capacity, 15*time.Second, measure)
+				between(t, "the longest queue, from then on", longest, 1, 11)
+				served, failed := tr.take()
+				between(t, "served", len(served), 28*capacity, 30*capacity)
+				equal(t, "the wait of nine in ten of the others", failed[len(failed)*9/10], 0)
+
+				time.Sleep(2 * time.Second)
+				tr.take()
+				together(3*capacity/4, func(i int) { tr.read(-i) })
+				served, _ = tr.take()
+				equal(t, "served of a burst, afterwards", len(served), 3*capacity/4)
+			})
+		})
+	}
+}
+
+func TestLoadThatNobodyWaitsForLeavesTheQueue(t *testing.T) {
+	inFakeTime(t, func(t *testing.T, w *world) {
+		origin := newOrigin(t, seawall.OriginConfig{MaxConcurrent: 1})
+		p, load := w.start(with(origin)), w.db.afterRead.set()
+		first := p.async(t.Context(), 1)
+		<-load.reached
+		ctx, cancel := context.WithCancel(t.Context())
+		leaving, staying, alone := p.async(ctx, 2), p.async(t.Context(), 2), p.async(ctx, 3)
+		synctest.Wait()
+		equal(t, "queued", origin.Stats().Queued, 2)
+		cancel()
+		leaving.wantErr(context.Canceled)
+		alone.wantErr(context.Canceled)
+		synctest.Wait()
+		equal(t, "queued, and leases", [2]int{origin.Stats().Queued, w.entries()}, [2]int{1, 2})
+		close(load.resume)
+		first.want(1)
+		staying.want(1)
+		equal(t, "loads", w.db.loads(), 2)
+	})
+}
+
+func TestQueueDoesNotSitThroughTwoTimeouts(t *testing.T) {
+	inFakeTime(t, func(t *testing.T, w *world) {
+		var hung atomic.Bool
+		hung.Store(true)
+		p := w.start(func(c *config) {
+			c.Load = func(ctx context.Context, id int) (item, error) {
+				if hung.Load() {
+					<-ctx.Done()
+				}
+				return w.db.load(ctx, id)
+			}
+		})
+		began, tr := time.Now(), &traffic{p: p}
+		together(100, func(i int) { tr.read(1 + i) })
+		equal(t, "the wait for a database that hangs", time.Since(began), 5*time.Second)
+		equal(t, "loads", p.Stats().Loads, 32)
+
+		hung.Store(false)
+		w.db.delay.Store(int64(time.Second))
+		p.want(1, 1)
+		served, _ := flood(t, p, 2, 100, seawall.ErrOverloaded)
+		equal(t, "served of a burst, once it answers", served, 100)
+	})
+}
+
+func TestOneStuckLoadTurnsNobodyAway(t *testing.T) {
+	inFakeTime(t, func(t *testing.T, w *world) {
+		p, stuck := w.start(), w.db.afterRead.set()
+		first := p.async(t.Context(), 1)
+		<-stuck.reached
+		w.db.delay.Store(int64(time.Second))
+		served, _ := flood(t, p, 2, 300, seawall.ErrOverloaded)
+		equal(t, "served", served, 300)
+		first.wantErr(seawall.ErrLoadTimeout)
+		close(stuck.resume)
+		time.Sleep(time.Second)
+	})
+}
+
+func TestLargeBatchIsCachedHoweverLongItsClaimsTake(t *testing.T) {
+	inFakeTime(t, func(t *testing.T, w *world) {
+		keys := span(1, 20_000)
+		p := w.start(func(c *config) {
+			c.LoadMany = func(_ context.Context, ids []int) (map[int]item, error) {
+				defer w.db.enter()()
+				time.Sleep(4 * time.Second)
+				rows := map[int]item{}
+				for _, id := range ids {
+					rows[id] = item{id, 1}
+				}
+				return rows, nil
+			}
+		})
+		p.link.timePerKey.Store(int64(150 * time.Microsecond)) // three lives of a lease, for all the keys
+		for range 2 {
+			rows, err := p.GetMany(t.Context(), keys)
+			check(t, err)
+			equal(t, "rows and loads", [2]int{len(rows), w.db.loads()}, [2]int{len(keys), 1})
+		}
+	})
+}

@@ -1,0 +1,126 @@
+package gate
+
+import (
+	"cmp"
+	"container/list"
+	"context"
+	"time"
+
+	"github.com/seawall-go/seawall/internal/base/mono"
+)
+
+// A queue whose limits were not set is long for a burst, which the database will clear, and short once it is
+// plain that the database won't: the overload lasts, or the calls hang.
+const (
+	burstQueue = 50_000
+	burstWait  = 30 * time.Second
+	shortQueue = 1024
+	// ShortWait also bounds the waits that no reader asked for.
+	ShortWait = time.Second
+
+	// An overload is lasting once arrivals have outpaced the database for lastingWindows in a row, and either
+	// the backlog is over longestBacklog or the callers are giving up. It is then cut to shortBacklog.
+	window         = 500 * time.Millisecond
+	lastingWindows = 2
+	longestBacklog = 5 * time.Second
+	shortBacklog   = 100 * time.Millisecond
+	// calm is how long no call must have had to wait for an overload to be forgotten.
+	calm = 1500 * time.Millisecond
+)
+
+// A trend tells a burst from a lasting overload. The gate's mutex guards it.
+type trend struct {
+	began, lastArrival         mono.Instant // of this window
+	arrived, served, abandoned int          // in this window; arrived counts only calls that found no room
+	outpaced                   int          // windows in a row
+	rate                       float64      // calls served a second, in the last window
+	overloaded                 bool
+}
+
+func (t *trend) arrive(now mono.Instant, queued int) {
+	switch elapsed := now.Sub(t.began); {
+	case now.Sub(t.lastArrival) > calm:
+		*t = trend{began: now}
+	case elapsed < window:
+	case t.arrived <= t.served:
+		*t = trend{began: now}
+	default:
+		rate, outpaced := float64(t.served)/elapsed.Seconds(), t.outpaced+1
+		hopeless := float64(queued) > rate*longestBacklog.Seconds() || 2*t.abandoned > t.arrived-t.served
+		*t = trend{began: now, outpaced: outpaced, rate: rate, overloaded: t.overloaded || outpaced >= lastingWindows && hopeless}
+	}
+	t.arrived++
+	t.lastArrival = now
+}
+
+// limits returns how many foreground calls may wait now, and for how long.
+func (g *Gate) limits() (queue int, wait time.Duration) {
+	switch {
+	case g.trend.overloaded && g.Queue == 0 && g.Wait == 0:
+		queue = max(g.Slots, int(g.trend.rate*shortBacklog.Seconds()))
+		if g.hanging {
+			return queue, ShortWait
+		}
+		return queue, burstWait // a short queue of slow calls still takes its time
+	case g.trend.overloaded || g.hanging:
+		return cmp.Or(g.Queue, shortQueue), cmp.Or(g.Wait, ShortWait)
+	}
+	return cmp.Or(g.Queue, burstQueue), cmp.Or(g.Wait, burstWait)
+}
+
+// A waiter is a call in a queue.
+type waiter struct {
+	since   mono.Instant
+	verdict chan error // nil: it has been given a slot
+}
+
+// await waits for a verdict, for at most limit if that is not zero.
+func (s *Slot) await(ctx context.Context, place *list.Element, limit time.Duration) (err error) {
+	g, w := s.gate, place.Value.(waiter)
+	var timeout <-chan time.Time
+	if limit > 0 {
+		timeout = time.After(limit)
+	}
+	select {
+	case err := <-w.verdict:
+		s.began = mono.Now()
+		if s.priority == Foreground {
+			s.waited = s.began.Sub(w.since)
+		}
+		return err
+	case <-timeout:
+		err = g.refuse(errNoSlot)
+	case <-ctx.Done():
+		err = ctx.Err()
+	}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	select {
+	case refusal := <-w.verdict:
+		if refusal == nil {
+			g.release(s.priority)
+		}
+	default:
+		g.waiting[s.priority].Remove(place)
+		if s.priority == Foreground {
+			g.trend.abandoned++
+		}
+	}
+	return err
+}
+
+// noteTimeout is told of a call that overran. If no other has been answered since it began, the database
+// hangs. Those who have queued through that would only wait for a second timeout, and are turned away.
+func (s *Slot) noteTimeout() {
+	g := s.gate
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.lastAnswer > s.began {
+		return
+	}
+	g.hanging = true
+	queue := &g.waiting[Foreground]
+	for g.Wait == 0 && queue.Len() > 0 && mono.Now().Sub(queue.Front().Value.(waiter).since) >= min(ShortWait, mono.Now().Sub(s.began)/2) {
+		queue.Remove(queue.Front()).(waiter).verdict <- g.refuse(errHanging)
+	}
+}

@@ -1,0 +1,67 @@
+package redisstore
+
+import (
+	"context"
+	"crypto/rand"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/seawall-go/seawall/internal/rediskeys"
+)
+
+// The scripts that end leases and invalidate also tell the other processes. Where a script can't, the
+// sender does it here, once the script has been answered.
+
+// unannouncedTTL only has to outlast a heartbeat that is late.
+const unannouncedTTL = time.Minute
+
+func (n *node) settle(ctx context.Context, requests []request) []reply {
+	replies := n.evalEntries(ctx, settleScript, requests, n.backend.keys.Wake())
+	var wake []byte
+	for i, r := range replies {
+		if i == 0 || r.head != replies[i-1].head {
+			wake = append(wake, r.head...)
+		}
+	}
+	if len(wake) > 0 {
+		_ = n.publish(ctx, n.backend.keys.Wake(), wake) // the waiters also poll
+	}
+	return replies
+}
+
+func (n *node) invalidate(ctx context.Context, requests []request) []reply {
+	b := n.backend
+	replies := n.evalEntries(ctx, invalidateScript, requests,
+		b.keys.Wake(), b.keys.Drop(), b.cfg.MarkerTTL.Milliseconds(), b.view.Load().unheeded)
+	var message []byte
+	for i, r := range replies {
+		if r.body != "" {
+			message = rediskeys.AppendNotice(message, requests[i].key)
+		}
+	}
+	if len(message) == 0 {
+		return replies
+	}
+	err := n.publish(ctx, b.keys.Drop(), message)
+	if err != nil && !unanswered(err) {
+		n.send(ctx, b.markUnannounced(ctx))
+	}
+	for i := range replies {
+		if replies[i].body != "" {
+			replies[i].err = err
+		}
+	}
+	return replies
+}
+
+func (n *node) publish(ctx context.Context, channel string, message []byte) error {
+	cmd := redis.NewIntCmd(ctx, "publish", channel, message)
+	n.send(ctx, cmd)
+	return storeError(cmd.Err())
+}
+
+// markUnannounced is for a user who may not publish. It makes every local tier empty itself at its next heartbeat.
+func (b *backend) markUnannounced(ctx context.Context) redis.Cmder {
+	return redis.NewStatusCmd(ctx, "set", b.keys.Unannounced(), rand.Text(), "px", unannouncedTTL.Milliseconds())
+}

@@ -1,0 +1,211 @@
+package redisstore
+
+import (
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/seawall-go/seawall/internal/base/async"
+	"github.com/seawall-go/seawall/internal/base/lists"
+	"github.com/seawall-go/seawall/internal/base/mono"
+)
+
+const (
+	beatInterval  = 250 * time.Millisecond
+	probeInterval = 50 * time.Millisecond // between heartbeats to a server that is down
+
+	// harmlessGap is the longest that a hosted service may be silent without that counting as a failover.
+	harmlessGap = 2 * time.Second
+)
+
+// A beat is what one heartbeat found.
+type beat struct {
+	sent             mono.Instant
+	history, lineage string
+	unheeded         bool // no client of this server follows invalidations
+}
+
+// A pulse is the state of a node's heartbeats.
+type pulse struct {
+	*node
+	id          string
+	ticks       map[string]int64 // the time of the last that was answered, by hash tag
+	unannounced string           // that key's value, as last seen
+	wasPrimary  bool
+	failures    int // in a row
+}
+
+// beat keeps the breaker, the clock and the history current.
+func (n *node) beat() {
+	defer n.breaker.release(true)
+	p := &pulse{node: n, id: rand.Text(), ticks: map[string]int64{}}
+	for mono.Wait(n.ctx, n.probe, p.next()) == nil {
+	}
+}
+
+// next takes one heartbeat, and returns how long to wait for the one after.
+func (p *pulse) next() time.Duration {
+	found, err := p.ask()
+	// A primary that turns replica still answers reads, but a client that has never shown a primary,
+	// or that Sentinel steers, is meant to read replicas or is about to be moved.
+	if err == nil && found.history == historyReplica && (p.client.Options().Addr == "FailoverClient" || !p.wasPrimary) {
+		err = errReplica
+	}
+	if err != nil {
+		return p.missed(err)
+	}
+	p.wasPrimary, p.failures = true, 0
+	p.told.Store(&found)
+	p.breaker.answered.Store(mono.Now())
+	// Those whom the breaker lets go must find the new history.
+	p.update(func(h *health) {
+		if h.probed && h.history != found.history {
+			async.Nudge(p.relink)
+			async.Nudge(p.backend.remap)
+		}
+		h.beat = found
+	})
+	p.recover()
+	p.update(p.markProbed)
+	if !p.pace.measured() {
+		return 0
+	}
+	return beatInterval
+}
+
+func (p *pulse) missed(err error) time.Duration {
+	p.failures++
+	cause := explain(err)
+	if !unanswered(cause) {
+		p.doubtTraits.Store(true)
+	} else if p.failure() == nil && !errors.Is(err, errReplica) && (p.failures == 1 || mono.Now() < p.silentFrom(0)) {
+		return probeInterval // it may be only this connection
+	}
+	p.fail(cause)
+	if timeout, ok := errors.AsType[interface {
+		error
+		Timeout() bool
+	}](err); !ok || !timeout.Timeout() {
+		p.breaker.release(false) // it is not stalled, but gone or unwilling
+	}
+	p.update(p.markProbed)
+	async.Nudge(p.backend.remap)
+	return probeInterval
+}
+
+func (p *pulse) markProbed(h *health) {
+	if !h.probed {
+		h.probed = true
+		close(p.firstProbe)
+	}
+}
+
+// ask returns go-redis's own errors.
+func (p *pulse) ask() (found beat, err error) {
+	ctx, cancel := context.WithTimeout(p.ctx, slowFactor*p.backend.cfg.Timeout+p.pace.allowance())
+	defer cancel()
+	if p.doubtTraits.Swap(false) {
+		if err := p.discover(ctx); err != nil {
+			p.doubtTraits.Store(true)
+			return found, err
+		}
+	}
+	found.sent = mono.Now()
+	var clock time.Duration
+	if p.traits.Load().Hosted {
+		clock, err = p.tick(ctx, &found)
+	} else {
+		clock, err = p.look(ctx, &found)
+	}
+	if err != nil {
+		return found, err
+	}
+	p.pace.noteBeat(mono.Now().Sub(found.sent))
+	p.clockOffset.Store(int64(clock) - int64(found.sent))
+	p.checkUnannounced(ctx)
+	return found, nil
+}
+
+// look asks a server that shows its own history.
+func (p *pulse) look(ctx context.Context, found *beat) (clock time.Duration, err error) {
+	var channel []any
+	if p.backend.cluster != nil {
+		channel = []any{p.backend.keys.Drop()}
+	}
+	cmd := p.command(ctx, heartbeatScript, 0, channel...)
+	p.sendHere(ctx, cmd)
+	reply, err := cmd.Result()
+	if err != nil {
+		return 0, err
+	}
+	found.history, found.lineage, found.unheeded = reply[1], reply[2], reply[3] == "0"
+	if found.history == historyReplica && p.backend.cluster == nil {
+		// The address may lead to the new primary by now. go-redis drops a connection that is told
+		// READONLY, which a process that only reads would never be.
+		p.client.Del(ctx, p.backend.keys.Probe())
+	}
+	return time.Duration(number(reply[0])) * time.Microsecond, nil
+}
+
+// tick runs lua/tick.lua on each shard that it can reach. The history is a digest of their names.
+func (p *pulse) tick(ctx context.Context, found *beat) (clock time.Duration, err error) {
+	tags, err := p.shardTags()
+	if err != nil {
+		return 0, err
+	}
+	cmds := lists.Map(tags, func(tag string) redis.Cmder {
+		record, processes := p.backend.keys.History(tag)
+		return p.command(ctx, tickScript, 2, record, processes, p.id, p.ticks[tag], p.harmlessGap().Milliseconds(), p.id)
+	})
+	p.sendHere(ctx, cmds...)
+	names := sha256.New()
+	for i, cmd := range cmds {
+		reply, err := cmd.(*redis.StringSliceCmd).Result()
+		if err != nil {
+			return 0, err
+		}
+		p.ticks[tags[i]] = number(reply[0]) / 1000
+		clock = max(clock, time.Duration(number(reply[0]))*time.Microsecond)
+		fmt.Fprintln(names, reply[1])
+	}
+	found.history = fmt.Sprintf("%.12x", names.Sum(nil))
+	return clock + time.Millisecond, nil // without TIME, it is known only to the millisecond
+}
+
+func (n *node) harmlessGap() time.Duration { return max(harmlessGap, n.backend.cfg.Timeout) }
+
+// toldHistory is the history that scripts on a hosted service are told. It is empty if a failover could have
+// come and gone since the last heartbeat.
+func (n *node) toldHistory() string {
+	if last := n.told.Load(); last != nil && mono.Now().Sub(last.sent) < n.harmlessGap() {
+		return last.history
+	}
+	return historyDenied
+}
+
+var errUnannounced = errors.New("a process that invalidates may not PUBLISH")
+
+// checkUnannounced drops all local copies if some process has invalidated without being able to say what.
+func (p *pulse) checkUnannounced(ctx context.Context) {
+	key := p.backend.keys.Unannounced()
+	if owner, _ := p.backend.route(key); !p.backend.following.Load() || owner != p.node {
+		return
+	}
+	cmd := redis.NewStringCmd(ctx, "get", key)
+	p.send(ctx, cmd)
+	if err := cmd.Err(); err != nil && !errors.Is(err, redis.Nil) || cmd.Val() == p.unannounced {
+		return
+	}
+	if cmd.Val() != "" {
+		p.backend.dropAll()
+	}
+	if p.unannounced == "" {
+		p.backend.cfg.Logger.Warn("seawall: the local tier is emptied at each invalidation; give every user the rules that `seawall acl` prints", "error", errUnannounced)
+	}
+	p.unannounced = cmd.Val()
+}

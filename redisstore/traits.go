@@ -1,0 +1,155 @@
+package redisstore
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/seawall-go/seawall/internal/base/lists"
+	"github.com/seawall-go/seawall/internal/store"
+)
+
+// Hosted services restrict scripts, and hide shards and replicas behind one address. None says so, so
+// a node finds out by trying. docs/hosted.md has their rules.
+
+// spreadTags lead to the middle of each sixteenth of the slots, and so to each of up to sixteen even shards.
+var spreadTags = []string{
+	"s1900", "s1810", "s853", "s943", "s193", "s2587", "s3156", "s3046",
+	"s905", "s158", "s78", "s378", "s408", "s518", "s628", "s738",
+}
+
+const (
+	// maxTagSearch is enough tags to reach every one of Cluster's 16,384 slots.
+	maxTagSearch = 250_000
+	// replicaProbes is enough reads for one to reach a replica, if they are spread over the servers.
+	replicaProbes = 8
+)
+
+var errNoSlots = errors.New("the server owns no slot")
+
+// Traits implements store.Backend.
+func (b *backend) Traits() (all store.Traits) {
+	v := b.view.Load()
+	for n := range v.histories {
+		t := n.traits.Load()
+		all.Hosted, all.Sharded, all.ReplicaReads = all.Hosted || t.Hosted, all.Sharded || t.Sharded, all.ReplicaReads || t.ReplicaReads
+	}
+	all.Deaf = v.deaf
+	return all
+}
+
+// discover sets the node's traits, in one round trip. It returns go-redis's own errors.
+func (n *node) discover(ctx context.Context) error {
+	keys, single := n.backend.keys, n.backend.cluster == nil
+	plain := redis.NewStringSliceCmd(ctx, "eval", sources[heartbeatScript.hash], 0)
+	info := redis.NewStringCmd(ctx, "info", "replication")
+	shard := func(keys ...any) redis.Cmder {
+		return redis.NewStringSliceCmd(ctx, append([]any{"eval", sources[shardScript.shardedHash], len(keys)}, keys...)...)
+	}
+	tags, _ := n.ownTags(spreadTags)
+	shards := lists.Map(tags, func(tag string) redis.Cmder { return shard(keys.ProbeAt(tag)) })
+	across := shard(keys.ProbeAt(spreadTags[0]), keys.ProbeAt(spreadTags[len(spreadTags)/2]))
+	cmds := append([]redis.Cmder{plain, info}, shards...)
+	var readBack []redis.Cmder
+	if single {
+		readBack = writeAndReadBack(ctx, keys.ProbeAt(rand.Text()))
+		cmds = append(append(cmds, across), readBack...)
+	}
+	n.sendHere(ctx, cmds...)
+	for _, cmd := range cmds {
+		if unanswered(storeError(cmd.Err())) {
+			return cmd.Err()
+		}
+	}
+
+	answered := lists.Filter(shards, func(cmd redis.Cmder) bool { return cmd.Err() == nil })
+	if plain.Err() != nil && (len(answered) == 0 || !ruledOut(plain)) {
+		return plain.Err()
+	}
+	ids := slices.Compact(lists.Map(answered, func(cmd redis.Cmder) string { return cmd.(*redis.StringSliceCmd).Val()[0] }))
+	split := len(ids) > 1 || len(answered) > 0 && ruledOut(across)
+	// A user who may not run INFO at all is told to ask for it. The application's other users may have it,
+	// and all must name the history in one way.
+	hidden := plain.Err() != nil || plain.Val()[1] == historyDenied && !redis.HasErrorPrefix(info.Err(), "NOPERM")
+	t := store.Traits{Hosted: hidden || split}
+	t.Sharded = split || t.Hosted && !single
+	// A service that won't say that it is a primary may not always be one.
+	t.ReplicaReads = missedWrite(readBack) || info.Err() == nil && !strings.Contains(info.Val(), "role:")
+	if before := n.traits.Swap(&t); *before != t { //nolint:errorlint // Deaf is never set here
+		n.backend.cfg.Logger.Info("seawall: Redis is a hosted service, and Seawall keeps to its rules; docs/hosted.md has the limits",
+			"server", n.client.Options().Addr, "hides_failovers", t.Hosted, "hides_shards", t.Sharded, "reads_replicas", t.ReplicaReads)
+	}
+	return nil
+}
+
+// ruledOut reports whether a command was refused for what it is, and not for who sent it or when.
+func ruledOut(cmd redis.Cmder) bool {
+	return errors.Is(storeError(cmd.Err()), store.ErrRefused) && !strings.Contains(cmd.Err().Error(), "NOPERM")
+}
+
+// writeAndReadBack returns a write, reads that follow it too closely for a replica to have it, and its removal.
+func writeAndReadBack(ctx context.Context, key string) []redis.Cmder {
+	cmds := []redis.Cmder{redis.NewStatusCmd(ctx, "set", key, "1", "px", 10_000)}
+	for range replicaProbes {
+		cmds = append(cmds, redis.NewIntCmd(ctx, "strlen", key))
+	}
+	return append(cmds, redis.NewIntCmd(ctx, "del", key))
+}
+
+func missedWrite(cmds []redis.Cmder) bool {
+	return len(cmds) > 0 && cmds[0].Err() == nil && slices.ContainsFunc(cmds[1:1+replicaProbes], func(read redis.Cmder) bool {
+		return read.Err() == nil && read.(*redis.IntCmd).Val() == 0
+	})
+}
+
+// shardTags returns a hash tag for each of the shards that may be behind the node.
+func (n *node) shardTags() ([]string, error) {
+	if n.traits.Load().Sharded {
+		return n.ownTags(spreadTags)
+	}
+	return n.ownTags(nil)
+}
+
+// ownTags returns those of the tags that lead to the node. If none does, it returns the first of 0, 1, ...
+// that does, which a promoted replica inherits.
+func (n *node) ownTags(tags []string) ([]string, error) {
+	var err error
+	owned := func(tag string) bool {
+		if n.backend.cluster == nil {
+			return true
+		}
+		var owner *redis.Client
+		owner, err = n.backend.cluster.MasterForKey(n.ctx, "{"+tag+"}")
+		return owner == n.owner
+	}
+	tags = lists.Filter(tags, owned)
+	for i := 0; len(tags) == 0 && err == nil && i < maxTagSearch; i++ {
+		if tag := strconv.Itoa(i); owned(tag) {
+			return []string{tag}, nil
+		}
+	}
+	if len(tags) == 0 && err == nil {
+		err = errNoSlots
+	}
+	return tags, err
+}
+
+// explain turns the error of a heartbeat into the store's, with its likely cause where go-redis's text hides that.
+func explain(err error) error {
+	switch {
+	case errors.Is(err, errReplica):
+		return fmt.Errorf("%w: %w", store.ErrUnavailable, err)
+	case errors.Is(err, io.EOF):
+		return fmt.Errorf("%w (%s)", unavailable(err), store.ClosedConnectionHint)
+	case redis.HasErrorPrefix(err, "MOVED "):
+		return &refusal{err.Error() + " (if the server is a Cluster, use a *redis.ClusterClient)"}
+	}
+	return storeError(err)
+}
