@@ -62,8 +62,8 @@ func startBackend(rdb redis.UniversalClient, cfg Config) (*backend, error) {
 	b.view.Store(&view{})
 	b.listeners.Store(&[]store.Listener{})
 	if client, ok := rdb.(*redis.Client); ok {
-		b.single = b.nodeOf(client)
 		b.routable.Store(true)
+		b.nodeOf(client)
 	} else {
 		b.cluster = rdb.(*redis.ClusterClient)
 		b.workers.Go(b.followTopology)
@@ -136,6 +136,9 @@ func (b *backend) nodeOf(client *redis.Client) *node {
 	if b.nodes[client] == nil {
 		n := newNode(b, client)
 		b.nodes[client] = n
+		if b.cluster == nil {
+			b.single = n // before its goroutines start
+		}
 		b.refreshView()
 		if b.ctx.Err() == nil {
 			b.workers.Go(n.beat)
