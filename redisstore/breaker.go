@@ -91,6 +91,13 @@ func (n *node) silentFrom(sent mono.Instant) mono.Instant {
 	return max(sent, n.breaker.answered.Load(), n.breaker.resumed.Load()).Add(n.backend.cfg.Timeout + n.pace.allowance())
 }
 
+// noteLateness is told when a timer that has just fired was due. If it is late, this process was paused.
+func (n *node) noteLateness(due mono.Instant) {
+	if now := mono.Now(); now.Sub(due) > n.backend.cfg.Timeout/5 {
+		n.breaker.resumed.Store(now)
+	}
+}
+
 // trip opens the breaker, has the server probed at once, and returns the outage.
 func (n *node) trip(cause error) error {
 	outage, opened := n.fail(cause)

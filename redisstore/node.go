@@ -92,6 +92,11 @@ func (n *node) sendHere(ctx context.Context, cmds ...redis.Cmder) {
 	if more := n.pace.allowance(); more > n.backend.cfg.Timeout {
 		client = client.WithTimeout(slowFactor*n.backend.cfg.Timeout + more)
 	}
+	if outage := n.breaker.outage.Load(); outage != nil && outage.Cause != errNotProbed { //nolint:errorlint // never wrapped
+		// go-redis's retries would use up a heartbeat's time, and a refused connection would pass for a stall.
+		client = client.WithTimeout(client.Options().ReadTimeout)
+		client.Options().MaxRetries = 0
+	}
 	if n.traits.Load().Sharded {
 		size = maxProxiedPipeline
 	}
@@ -192,6 +197,7 @@ func (n *node) do(ctx context.Context, cmds ...redis.Cmder) error {
 	case <-ctx.Done():
 		return ctx.Err()
 	case <-sendCtx.Done():
+		n.noteLateness(sent.Add(limit))
 		err := unavailable(errTimeout(limit))
 		if mono.Now() < n.silentFrom(sent) {
 			return err

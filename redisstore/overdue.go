@@ -44,8 +44,8 @@ func (l *lane) watch() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	n, now := l.node, mono.Now()
-	if l.due != 0 && now.Sub(l.due) > n.backend.cfg.Timeout/5 {
-		n.breaker.resumed.Store(now)
+	if l.due != 0 {
+		n.noteLateness(l.due)
 	}
 	l.due = 0
 	for _, s := range slices.Clone(l.away) {

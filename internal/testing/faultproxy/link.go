@@ -51,6 +51,7 @@ type link struct {
 	proxy  *Proxy
 	id     int
 	client *net.TCPConn
+	wires  [2]*wire
 	ctx    context.Context
 	cancel context.CancelFunc
 
@@ -76,12 +77,12 @@ func (l *link) run(target string) {
 
 	var pumps sync.WaitGroup
 	pumps.Go(func() {
-		l.pump(l.client, server, false)
+		l.pump(l.client, server, l.wires[0], false)
 		// Only half closed, so that the server still runs a delayed request.
 		_ = server.CloseWrite()
 	})
 	pumps.Go(func() {
-		l.pump(server, l.client, true)
+		l.pump(server, l.client, l.wires[1], true)
 		l.drop()
 	})
 	<-l.ctx.Done()
@@ -90,7 +91,9 @@ func (l *link) run(target string) {
 }
 
 // pump copies one direction until it ends.
-func (l *link) pump(from, to net.Conn, reply bool) {
+func (l *link) pump(from, peer net.Conn, over *wire, reply bool) {
+	to, drain := over.carry(l.ctx, peer)
+	defer drain()
 	buf := make([]byte, lookBehind+readSize)
 	kept := 0
 	for {

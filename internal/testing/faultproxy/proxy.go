@@ -1,10 +1,10 @@
 // Package faultproxy is a loopback TCP proxy that causes network faults on
 // demand, so that tests and drills need not harm the server behind it.
 //
-// [Proxy.Cut], [Proxy.Hang] and [Proxy.Restore] act on the whole link. A [Trap]
-// acts on one request, one reply or one kind of connection, and
-// [Proxy.Intercept] takes a hook for anything else. Traps read the bytes on the
-// wire, so they cannot see through TLS.
+// [Proxy.Cut], [Proxy.Hang], [Proxy.Restore] and [Proxy.Slow] act on the whole
+// link. A [Trap] acts on one request, one reply or one kind of connection,
+// and [Proxy.Intercept] takes a hook for anything else. Traps read the bytes on
+// the wire, so they cannot see through TLS.
 package faultproxy
 
 import (
@@ -27,7 +27,8 @@ type Proxy struct {
 	closed bool
 	hang   chan struct{} // non-nil while hung; closed when the hang ends
 	links  map[*link]struct{}
-	hooks  []*Hook // replaced, never changed in place
+	hooks  []*Hook  // replaced, never changed in place
+	wires  [2]*wire // to the server and back; nil unless the link is slow
 }
 
 // Start returns a proxy for target, a host and port. The caller must close it.
@@ -148,7 +149,7 @@ func (p *Proxy) admit(id int, client *net.TCPConn) {
 		client.Close()
 		return
 	}
-	l, target := &link{proxy: p, id: id, client: client}, p.target
+	l, target := &link{proxy: p, id: id, client: client, wires: p.wires}, p.target
 	l.ctx, l.cancel = context.WithCancel(context.Background())
 	p.links[l] = struct{}{}
 	p.running.Go(func() {

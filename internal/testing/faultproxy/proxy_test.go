@@ -7,6 +7,7 @@ import (
 	"io"
 	"net"
 	"os"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -274,4 +275,17 @@ func TestHookDiscardsUntilRemoved(t *testing.T) {
 	expectReceived(t, discarded, "a")
 	remove()
 	c.roundTrip("b")
+}
+
+func TestSlowLinkTakesAtLeastItsRoundTripAndItsBytes(t *testing.T) {
+	p, _ := proxied(t)
+	p.Slow(40*time.Millisecond, 8e6)
+	c := dial(t, p)
+	for line, least := range map[string]time.Duration{"x": 40 * time.Millisecond, strings.Repeat("x", 30_000): 100 * time.Millisecond} {
+		began := time.Now()
+		c.roundTrip(line)
+		if took := time.Since(began); took < least {
+			t.Errorf("%d bytes came back in %v, want at least %v", len(line), took, least)
+		}
+	}
 }
