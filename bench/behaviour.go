@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -142,23 +141,13 @@ func (r *run) outage() {
 		note: fmt.Sprintf("Each reader wants a key of its own within %v. A load takes %v, and Redis timeouts are %v.",
 			outageDeadline, outageLoad, outageTimeout),
 	}, distinct, func(c contender, s setup) []int64 {
-		var (
-			mu            sync.Mutex
-			running, peak int64
-			failed        atomic.Int64
-		)
-		track := func(change int64) {
-			mu.Lock()
-			defer mu.Unlock()
-			running += change
-			peak = max(peak, running)
-		}
+		var failed atomic.Int64
 		s.timeout = max(s.timeout, outageTimeout)
 		in := r.open(c, s)
 		_, err := in.get(r.t.Context(), firstID)
 		r.must(c.name, err)
 
-		s.origin.stall = func() { track(1); time.Sleep(outageLoad); track(-1) }
+		peak := s.origin.takes(outageLoad)
 		r.server.Kill()
 		defer r.server.Start()
 		r.must(c.name, r.callers(r.outageReaders, func(ctx context.Context, caller int) error {
@@ -173,9 +162,7 @@ func (r *run) outage() {
 			return checkProduct(id, got, nil)
 		}))
 		in.close()
-		mu.Lock()
-		defer mu.Unlock()
-		return []int64{peak, failed.Load()}
+		return []int64{peak(), failed.Load()}
 	})
 }
 

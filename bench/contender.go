@@ -36,6 +36,8 @@ type setup struct {
 	local      bool
 	// timeout, if set, bounds each call to Redis, and turns the client's retries off.
 	timeout time.Duration
+	// pool, if set, is the size of plain's pool of database connections. Seawall has its budget instead.
+	pool int
 }
 
 // localSize leaves room, so that no local tier evicts.

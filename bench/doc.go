@@ -15,6 +15,9 @@
 // medians of the rounds. A sample counts only if the loader's calls and Redis's own counters show
 // that it did what its row says; one that did not is reported and taken again.
 //
+// The rows slow-link, large-values, stall, cold-start and overload set Seawall beside plain cache-aside on a
+// network and under load. Their link is a proxy in the same process, and their loads take the time that they state.
+//
 // "make bench" also enters the last release, as the contender "seawall-release".
 //
 // go-zero is behind the build tag "gozero", which "make bench" sets, because it brings in gRPC,

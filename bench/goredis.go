@@ -54,10 +54,11 @@ type plain struct {
 	setup
 	rdb     commands
 	flights singleflight.Group
+	conns   chan struct{} // those of the database's pool that are in use
 }
 
 func newPlain(s setup, rdb commands) *instance {
-	p := &plain{setup: s, rdb: rdb}
+	p := &plain{setup: s, rdb: rdb, conns: make(chan struct{}, s.pool)}
 	return &instance{
 		get: p.get, getMany: p.getMany,
 		invalidate: func(ctx context.Context, id int64) error { return rdb.Del(ctx, s.key(id)).Err() },
@@ -71,7 +72,7 @@ func (p *plain) get(ctx context.Context, id int64) (value product, _ error) {
 		return value, err
 	}
 	loaded, err, _ := p.flights.Do(key, func() (any, error) {
-		value, err := p.origin.load(id)
+		value, err := p.query(ctx, id)
 		if err != nil {
 			return value, err
 		}
@@ -82,6 +83,18 @@ func (p *plain) get(ctx context.Context, id int64) (value product, _ error) {
 		return value, err
 	})
 	return loaded.(product), err
+}
+
+func (p *plain) query(ctx context.Context, id int64) (product, error) {
+	if p.pool > 0 {
+		select {
+		case p.conns <- struct{}{}:
+			defer func() { <-p.conns }()
+		case <-ctx.Done():
+			return product{}, ctx.Err()
+		}
+	}
+	return p.origin.load(id)
 }
 
 func (p *plain) getMany(ctx context.Context, ids []int64) (map[int64]product, error) {

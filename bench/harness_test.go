@@ -16,7 +16,7 @@ import (
 func small() settings {
 	return settings{
 		rows: rows, contenders: contenders, duration: 5 * time.Millisecond, rounds: 1,
-		keys: 200, goroutines: 4, invalidations: 5, outageReaders: 40, absentIDs: 100,
+		keys: 200, goroutines: 4, invalidations: 5, outageReaders: 40, absentIDs: 100, shrink: 50,
 		timeout: 30 * time.Second, patience: time.Minute,
 	}
 }

@@ -35,7 +35,7 @@ func BenchmarkPeers(b *testing.B) {
 	}
 	s := settings{
 		duration: *durationFlag, rounds: *roundsFlag, profileDir: *profileFlag, patience: 5 * time.Second,
-		keys: 10_000, goroutines: 64, invalidations: 1000, outageReaders: 500, absentIDs: 20_000,
+		keys: 10_000, goroutines: 64, invalidations: 1000, outageReaders: 500, absentIDs: 20_000, shrink: 1,
 	}
 	var err error
 	if s.rows, err = pick(rows, func(r row) string { return r.name }, *rowsFlag); err != nil {

@@ -3,6 +3,7 @@ package bench
 import (
 	"fmt"
 	"strconv"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -15,6 +16,7 @@ const (
 
 	// Ids keep one width, so that more keys do not mean longer keys.
 	firstID     = 10_000_000
+	firstLarge  = 80_000_000
 	firstAbsent = 90_000_000
 )
 
@@ -42,6 +44,8 @@ type origin struct {
 	loads   atomic.Int64
 	// stall, if set, runs between reading a row and returning it.
 	stall func()
+	// padding, if set, lengthens the descriptions of the ids from firstLarge on.
+	padding string
 }
 
 func (o *origin) load(id int64) (product, error) {
@@ -50,10 +54,30 @@ func (o *origin) load(id int64) (product, error) {
 		return product{}, seawall.ErrNotFound
 	}
 	p := productAt(id, o.version.Load())
+	if id >= firstLarge {
+		p.Description += o.padding
+	}
 	if o.stall != nil {
 		o.stall()
 	}
 	return p, nil
+}
+
+// takes makes each load last so long, and returns the most that have run at once.
+func (o *origin) takes(d time.Duration) (peak func() int64) {
+	var (
+		mu            sync.Mutex
+		running, most int64
+	)
+	track := func(change int64) int64 {
+		mu.Lock()
+		defer mu.Unlock()
+		running += change
+		most = max(most, running)
+		return most
+	}
+	o.stall = func() { track(1); time.Sleep(d); track(-1) }
+	return func() int64 { return track(0) }
 }
 
 // checkProduct compares every field with the row's first version.

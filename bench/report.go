@@ -18,7 +18,13 @@ const (
 	measureBytes  // in Redis
 	measureStored // the length of one value in Redis
 	measureHeap
+	measureP50
+	measureP90
 	measureP99
+	measureFailed
+	measureLoads
+	measurePeak
+	measureRecovery
 	measureCount
 )
 

@@ -30,6 +30,7 @@ type settings struct {
 	invalidations    int
 	outageReaders    int
 	absentIDs        int
+	shrink           int           // divides the sizes and times of the rows on a network and under load
 	timeout          time.Duration // as in setup
 	patience         time.Duration // how long a check waits for what must happen
 }
@@ -50,6 +51,11 @@ const (
 	rowMemory       = "memory"
 	rowInvalidation = "invalidation"
 	rowScale        = "scale"
+	rowSlowLink     = "slow-link"
+	rowLarge        = "large-values"
+	rowStall        = "stall"
+	rowColdStart    = "cold-start"
+	rowOverload     = "overload"
 )
 
 var rows = []row{
@@ -65,6 +71,11 @@ var rows = []row{
 	{"paused-loader", (*run).pausedLoader},
 	{"outage", (*run).outage},
 	{"absent", (*run).absent},
+	{rowSlowLink, (*run).slowLink},
+	{rowLarge, (*run).largeValues},
+	{rowStall, (*run).stall},
+	{rowColdStart, (*run).coldStart},
+	{rowOverload, (*run).overload},
 }
 
 // pick returns the items that a comma-separated list names, or all for an empty list.
@@ -135,6 +146,13 @@ func (r *run) describe() {
 // entrants returns the chosen contenders that have any of the traits.
 func (r *run) entrants(traits trait) []contender {
 	return lists.Filter(r.contenders, func(c contender) bool { return c.traits&traits != 0 })
+}
+
+// besidePlain returns those of the chosen contenders that are Seawall, its last release or plain.
+func (r *run) besidePlain() []contender {
+	return lists.Filter(r.contenders, func(c contender) bool {
+		return c.name == nameSeawall || c.name == nameRelease || c.name == namePlain
+	})
 }
 
 // newSetup has an empty keyspace and an origin of its own.

@@ -82,6 +82,33 @@ func (r *report) targets() table {
 			atMost(path, 2, "the cost of a "+tier, 1/growth(tier, size, measureRate))
 		}
 	}
+
+	overPlainIn := func(row string, m measure) float64 {
+		return r.figure(row, nameSeawall, m) / r.figure(row, namePlain, m)
+	}
+	upTo := func(path string, bound float64, unit, row string, m measure) {
+		value := r.figure(row, nameSeawall, m)
+		judge(path, fmt.Sprintf("at most %g %s", bound, unit), value, fmt.Sprintf("%.4g", value), value <= bound)
+	}
+	for _, link := range slowLinks() {
+		atMost(link.String(), 1.1, "plain's hit p50", overPlainIn(link.row(false), measureP50))
+		atMost(link.String(), 1.25, "plain's hit p99", overPlainIn(link.row(false), measureP99))
+		atMost(link.String(), 1.2, "plain's miss p50", overPlainIn(link.row(true), measureP50))
+	}
+	for _, c := range largeCases {
+		upTo(c.name, 0, "loads", c.name, measureLoads)
+	}
+	atMost(largeBesideSmall, 1.5, "plain's p90 of small hits", overPlainIn(largeBesideSmall, measureP90))
+	for _, s := range stalls {
+		upTo(s.name, 0, "failed reads", s.name, measureFailed)
+		upTo(s.name, budget, "loads at once", s.name, measurePeak)
+	}
+	for _, c := range coldStarts {
+		upTo(c.String(), 0, "failed reads", c.String(), measureFailed)
+	}
+	upTo("overload", 100, "ms for a shed read, at the median", rowOverload, measureP50)
+	upTo("overload", 1.25, "times the memory at its end of that a third in", rowOverload, measureHeap)
+	upTo("overload", 2, "s to recover", rowOverload, measureRecovery)
 	return t
 }
 
