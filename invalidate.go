@@ -16,9 +16,10 @@ import (
 // Invalidate makes later reads of the keys, in every process, load them again. Call it after a
 // create, update or delete has committed.
 //
-// If the store can't be reached, or ctx ends first, it returns the error. It then keeps trying in
-// the background, and this process bypasses those keys meanwhile; only package outbox survives a
-// crash. An invalid key is reported, and does not hold back the others.
+// It waits up to 5 s for a store that has stalled. If the store can't be reached, or ctx ends first,
+// it returns the error. It then keeps trying in the background, and this process bypasses those keys
+// meanwhile; only package outbox survives a crash. An invalid key is reported, and does not hold
+// back the others.
 func (c *Cache[K, V]) Invalidate(ctx context.Context, keys ...K) error {
 	if err := checkBatch(len(keys)); err != nil {
 		return err

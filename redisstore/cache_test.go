@@ -12,6 +12,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/seawall-go/seawall"
+	"github.com/seawall-go/seawall/internal/testing/storetest"
 	"github.com/seawall-go/seawall/internal/testing/testserver"
 )
 
@@ -121,4 +122,25 @@ func TestManyIdleCachesCostRedisNoMoreThanTwiceOne(t *testing.T) {
 	if t.Logf("one cache: %d commands; 200 caches: %d", one, many); many == 0 || many > 2*one {
 		t.Error("want at most twice as many")
 	}
+}
+
+func TestAnEvictedWatermarkSendsNoReadToTheOrigin(t *testing.T) {
+	t.Parallel()
+	rdb := testserver.Redis(t).Client(t)
+	var polls atomic.Int64
+	rdb.AddHook(spy(func(cmd redis.Cmder) error {
+		if cmd.Name() == "evalsha" && cmd.Args()[1] == watermarkScript.hash {
+			polls.Add(1)
+		}
+		return nil
+	}))
+	r := open(t, rdb, Config{})
+	r.PublishNow(1)
+	cache := r.newCache(seawall.Config[int, int]{Name: "n", Source: storetest.Source, MaxStaleness: time.Hour}, func([]int) {})
+	r.Equal("keys evicted", r.do("del", r.keys.Source(storetest.Source)), int64(1))
+	before := polls.Load()
+	r.Eventually("a whole poll", func() bool { return polls.Load() >= before+2 })
+	_, err := cache.Get(t.Context(), 1)
+	r.Must(err)
+	r.Equal("bypassed reads", cache.Stats().BypassedReads, uint64(0))
 }

@@ -1,9 +1,9 @@
 // Package redisstore keeps Seawall's entries in Redis 7 or later, or Valkey: standalone, under
-// Sentinel, or in Cluster.
+// Sentinel, in Cluster, or at a hosted service, whose rules it finds out by itself.
 //
-// It works through the application's own go-redis client and changes none of its options. Each
-// call has a short timeout of its own. A server that fails one is bypassed until it answers a
-// heartbeat again, so a dead or hung Redis costs readers one timeout, not one each.
+// It works through the application's own go-redis client and changes none of its options. A late
+// request is sent again on another connection. A server that answers nothing for Config.Timeout is
+// bypassed until it answers a heartbeat, so a dead or hung Redis costs readers one timeout, not one each.
 package redisstore
 
 import (
@@ -31,8 +31,8 @@ type Config struct {
 	// is the other followed by a colon. Default: "seawall".
 	Prefix string
 
-	// Timeout is how long a round trip may take before the server counts as unavailable. It must
-	// cover the transfer of the largest values that are read together. Default: 250 ms.
+	// Timeout is how long a server may answer nothing, on any connection, before reads go to the origin
+	// as well. The store adds time for a slow link and for large values. Default: 250 ms.
 	Timeout time.Duration
 
 	// MarkerTTL is how long an invalidation is remembered. For that long, loads of the key use
