@@ -22,7 +22,8 @@ func newDrillCommand() *cobra.Command {
 		Use:   "drill",
 		Short: "Stage cache failures, and compare plain cache-aside with Seawall",
 		Long: `Drill puts an SQL table of products through each failure twice, with plain cache-aside and
-with Seawall, and prints what it measured. It exits with 1 if Seawall breaks a promise.
+with Seawall, on the same database connections. It prints what it measured, marks where plain is
+as good or better, and exits with 1 if Seawall breaks a promise.
 
 With no flags it needs nothing installed. On real servers it uses keys and tables with a random
 name, removes exactly those, also on Ctrl-C, and causes faults only on its own connections.

@@ -41,12 +41,16 @@ func wantAllDrillsPass(t *testing.T, store, database string, flags ...string) {
 	t.Helper()
 	stdout, _ := seawall(t, exitOK, append([]string{"drill", "--json"}, flags...)...)
 	wantText(t, stdout, `"store": "`+store+`"`, `"database": "`+database+`"`, `"drills":`, `"name":`, `"ok":`, `"plain":`, `"seawall":`)
-	headlines := map[string]string{
-		"penetration": "origin_calls", "stampede": "origin_calls", "mass-expiry": "peak_origin", "outage": "peak_origin",
+	// In outage and hiccup, plain does as well.
+	lower := map[string]string{
+		"penetration": "origin_calls", "stampede": "origin_calls", "mass-expiry": "origin_calls",
 		"origin-failure": "failed_reads", "cold-start": "peak_origin", "stale-fill": "stale_reads", "double-delete": "stale_reads",
-		"replica-lag": "stale_reads", "lost-invalidation": "stale_reads", "lost-reply": "stale_reads",
+		"replica-lag": "stale_reads", "lost-invalidation": "stale_reads", "lost-reply": "doubled_writes",
 	}
-	fields := []string{"failed_reads", "origin_calls", "p99_ms", "peak_origin", "reads", "stale_reads"}
+	fields := []string{
+		"doubled_writes", "early_stale_reads", "failed_reads", "origin_calls", "other_queries", "p99_ms", "peak_database",
+		"peak_origin", "pool_wait_p99_ms", "reads", "stale_reads", "stalest_ms",
+	}
 	var names []string
 	for _, d := range decodeReport(t, stdout).Drills {
 		names = append(names, d.Name)
@@ -54,10 +58,23 @@ func wantAllDrillsPass(t *testing.T, store, database string, flags ...string) {
 			if got := slices.Sorted(maps.Keys(figures)); !slices.Equal(got, fields) {
 				t.Errorf("%s has the figures %v, want %v", d.Name, got, fields)
 			}
+			if figures["peak_database"] > 32 || figures["other_queries"] == 0 {
+				t.Errorf("want at most 32 queries at the database, and other queries beside them: %+v", d)
+			}
+			// How many reads are early and stale depends on the relay's speed.
+			if d.Name == "lost-invalidation" {
+				figures["stale_reads"] -= figures["early_stale_reads"]
+			}
 		}
 		sameWorkload := d.Plain["reads"] > 0 && d.Plain["reads"] == d.Seawall["reads"]
-		if figure := headlines[d.Name]; !d.OK || !sameWorkload || d.Seawall[figure] >= d.Plain[figure] {
-			t.Errorf("want ok, equal reads and a lower %s: %+v", figure, d)
+		if !d.OK || !sameWorkload {
+			t.Errorf("want ok and equal reads: %+v", d)
+		}
+		if figure, ok := lower[d.Name]; ok && d.Seawall[figure] >= d.Plain[figure] {
+			t.Errorf("want a lower %s: %+v", figure, d)
+		}
+		if d.Name != "origin-failure" && d.Plain["failed_reads"] > 0 {
+			t.Errorf("plain failed reads that the database could answer: %+v", d)
 		}
 	}
 	if !slices.Equal(names, drill.Names()) {
@@ -79,7 +96,8 @@ func TestTableShowsTheChosenDrillsAndTheParts(t *testing.T) {
 	stdout, stderr := seawall(t, exitOK, "drill", "--only", "stale-fill,cold-start,stale-fill")
 	wantText(t, stderr, "[ 1/2] cold-start", "[ 2/2] stale-fill")
 	wantText(t, strings.Join(strings.Fields(stdout), " "),
-		"Store: in-process", "Database: SQLite", "stale reads 160 0 ok", "2 of 2 drills", "20 ms added", "p99 in cold-start")
+		"Store: in-process", "Database: SQLite", "stale reads 160 0 ok", "2 of 2 drills", "20 ms added", "failed reads read p99, ms pool wait, ms",
+		"stale-fill 20* 40 0* 0", "* Plain is as good or better")
 	for line := range strings.Lines(stdout) {
 		if len(line) > 101 {
 			t.Errorf("wider than 100 columns: %s", line)
@@ -166,8 +184,8 @@ func TestInterruptLeavesNothingBehind(t *testing.T) {
 	t.Parallel()
 	// Each pattern is a request that a drill sends with its keys and tables in use.
 	for name, request := range map[string]string{
-		"penetration": ":product:", "mass-expiry": ":plain:400", "outage": ":product:400", "replica-lag": ":product:",
-		"lost-invalidation": ":!source:",
+		"penetration": ":product:", "mass-expiry": ":plain:400", "outage": ":product:400", "hiccup": ":product:400",
+		"replica-lag": ":product:", "lost-invalidation": ":!source:",
 	} {
 		t.Run(name, func(t *testing.T) {
 			db := testserver.SharedPostgres(t)

@@ -3,6 +3,7 @@
 package drill
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -17,9 +18,10 @@ import (
 )
 
 const (
-	fleetSize  = 8  // application instances
-	budget     = 32 // queries at once that Seawall may make, in all the instances together
-	queryDelay = 20 * time.Millisecond
+	fleetSize = 8  // application instances
+	budget    = 32 // queries at once that Seawall may make, in all the instances together
+
+	usualQueryDelay = 20 * time.Millisecond
 
 	// waitLimit bounds every wait. It is long, so that a slow machine breaks no promise.
 	waitLimit = 30 * time.Second
@@ -31,21 +33,24 @@ type cacheConfig = seawall.Config[int64, product]
 type Drill struct {
 	name     string
 	story    string // what happens, for the table
-	headline headline
+	headline column
 	optIn    string // the part of Seawall that it shows, if that is off by default
 
 	// play runs the same steps on either side. Its error means that the drill could not be played;
 	// a broken promise goes to trial.expect.
 	play func(context.Context, *trial) error
 	// configure turns on what Seawall needs beyond its defaults. It may be nil.
-	configure func(*origin, *cacheConfig, *seawall.OriginConfig)
+	configure func(originClient, *cacheConfig, *seawall.OriginConfig)
 
-	storeFails bool // it calls storeServer.fail
-	replica    bool // loads read the replica
+	clients    clientSettings
+	queryDelay time.Duration // zero: usualQueryDelay
+	replica    bool          // loads read the replica
 }
 
+func (d Drill) delay() time.Duration { return cmp.Or(d.queryDelay, usualQueryDelay) }
+
 var all = []Drill{
-	penetration, stampede, massExpiry, outage, originFailure, coldStart,
+	penetration, stampede, massExpiry, outage, hiccup, originFailure, coldStart,
 	staleFill, doubleDelete, replicaLag, lostInvalidation, lostReply,
 }
 

@@ -6,9 +6,12 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
+	"github.com/seawall-go/seawall"
 	"github.com/seawall-go/seawall/internal/store"
+	"github.com/seawall-go/seawall/internal/store/hub"
 	"github.com/seawall-go/seawall/internal/testing/testserver"
 )
 
@@ -28,18 +31,24 @@ func embeddedEnv(t *testing.T) *env {
 	return s
 }
 
-func wantBroken(t *testing.T, s *env, d Drill, start side, want string) {
+func play(t *testing.T, s *env, d Drill, start side) *trial {
 	t.Helper()
 	played, err := s.try(t.Context(), d, start)
 	if err != nil {
 		t.Fatalf("%s: %v", d.name, err)
 	}
+	return played
+}
+
+func wantBroken(t *testing.T, s *env, d Drill, start side, want string) {
+	t.Helper()
+	played := play(t, s, d, start)
 	if !strings.Contains(strings.Join(played.broken, "\n"), want) {
 		t.Errorf("%s: the broken promises are %q, want one with %q", d.name, played.broken, want)
 	}
 }
 
-func TestPlainCacheAsideFailsTheChecksOfEveryDrill(t *testing.T) {
+func TestPlainCacheAsideFailsTheChecksOfEveryDrillButHiccup(t *testing.T) {
 	want := map[string]string{
 		"penetration":       "2000 of 2000 absent ids reached the database",
 		"stampede":          "one load each makes 1",
@@ -50,12 +59,18 @@ func TestPlainCacheAsideFailsTheChecksOfEveryDrill(t *testing.T) {
 		"stale-fill":        "160 of 180 reads were stale",
 		"double-delete":     "160 of 180 reads were stale",
 		"replica-lag":       "320 of 320 reads were stale",
-		"lost-invalidation": "160 of 160 reads were stale",
+		"lost-invalidation": "160 of 1160 reads were stale",
 		"lost-reply":        "20 of 20 writes were applied twice",
 	}
 	for _, d := range all {
+		if d.name == hiccup.name {
+			continue
+		}
 		t.Run(d.name, func(t *testing.T) {
 			t.Parallel()
+			if want[d.name] == "" {
+				t.Fatal("the test does not say which check plain fails")
+			}
 			wantBroken(t, embeddedEnv(t), d, plainSide, want[d.name])
 		})
 	}
@@ -95,8 +110,8 @@ func TestDrillsCatchAFaultyStore(t *testing.T) {
 		t.Run(test.drill.name, func(t *testing.T) {
 			t.Parallel()
 			s := embeddedEnv(t)
-			s.startStore = func(Drill) (storeServer, error) {
-				server := newMemoryServer()
+			s.startStore = func(d Drill) (storeServer, error) {
+				server := newMemoryServer(d.clients)
 				server.backend = test.damage(server.backend)
 				return server, nil
 			}
@@ -105,12 +120,39 @@ func TestDrillsCatchAFaultyStore(t *testing.T) {
 	}
 }
 
-func TestP99IsTheNearestRank(t *testing.T) {
-	var m meter
-	for millis := 200; millis > 0; millis-- {
-		m.countRead(answer{}, time.Duration(millis)*time.Millisecond)
+func TestPoolDoesNotHideABrokenBudget(t *testing.T) {
+	t.Parallel()
+	unbounded := massExpiry
+	unbounded.configure = func(_ originClient, _ *cacheConfig, cfg *seawall.OriginConfig) { cfg.Fleet = nil }
+	wantBroken(t, embeddedEnv(t), unbounded, seawallSide, "the budget is 32")
+}
+
+// impatientLink reports a stalled store as one that is gone.
+type impatientLink struct{ memoryLink }
+
+func (l impatientLink) Read(ctx context.Context, cache string, keys []string) []store.Reading {
+	readings := l.memoryLink.Read(ctx, cache, keys)
+	for i := range readings {
+		if readings[i].Err != nil {
+			readings[i].Err = store.ErrUnavailable
+		}
 	}
-	if got := m.read().P99Millis; got != 198 {
-		t.Errorf("got %v ms, want 198", got)
-	}
+	return readings
+}
+
+type impatientServer struct{ *memoryServer }
+
+func (s impatientServer) seawallClient() (seawall.Store, error) {
+	h := hub.New(impatientLink{memoryLink{Backend: s.backend, server: s.memoryServer}}, quiet)
+	s.hubs = append(s.hubs, h)
+	return h.Handle(), nil
+}
+
+func TestHiccupCatchesACacheThatShedsReads(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, shortQueue := embeddedEnv(t), hiccup
+		s.startStore = func(d Drill) (storeServer, error) { return impatientServer{newMemoryServer(d.clients)}, nil }
+		shortQueue.configure = func(_ originClient, _ *cacheConfig, cfg *seawall.OriginConfig) { cfg.MaxQueue = 16 }
+		wantBroken(t, s, shortQueue, seawallSide, "reads failed, the first with: seawall: origin overloaded")
+	})
 }

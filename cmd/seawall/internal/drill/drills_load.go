@@ -22,13 +22,13 @@ const (
 
 var penetration = Drill{
 	name: "penetration", story: "2,000 ids that don't exist are read", headline: queries, optIn: "Filter",
-	configure: func(o *origin, cfg *cacheConfig, _ *seawall.OriginConfig) {
+	configure: func(o originClient, cfg *cacheConfig, _ *seawall.OriginConfig) {
 		cfg.Filter = &seawall.FilterConfig[int64]{Capacity: productCount, Keys: o.keys, Manual: true}
 	},
 	play: func(ctx context.Context, t *trial) (err error) {
 		absent := ids(productCount+1, absentIDs)
 		var firstTime int
-		t.measure(func() {
+		t.measure(ctx, func() {
 			if c := t.seawall(0); c != nil {
 				err = c.RebuildFilter(ctx)
 			}
@@ -54,7 +54,7 @@ var penetration = Drill{
 }
 
 var stampede = Drill{
-	name: "stampede", story: "1,000 readers miss one row at once", headline: queries,
+	name: "stampede", story: "1,000 readers miss one row at once", headline: queries, configure: allowPauses,
 	play: func(ctx context.Context, t *trial) error {
 		// No load returns until every instance has missed, and is either loading or waiting.
 		missed := newLatches(fleetSize)
@@ -63,7 +63,7 @@ var stampede = Drill{
 			missed[instance].open()
 			return awaitAll(ctx, missed)
 		}
-		t.measure(func() { together(crowd, func(reader int) { t.read(ctx, reader, 1) }) })
+		t.measure(ctx, func() { together(crowd, func(reader int) { t.read(ctx, reader, 1) }) })
 		t.expectOneLoadEach(1)
 		return nil
 	},
@@ -82,34 +82,15 @@ var massExpiry = Drill{
 			return err
 		}
 		// The two readers of a row are on different instances.
-		t.measure(func() { together(2*hotRows, func(reader int) { t.read(ctx, reader, rows[reader/2]) }) })
+		t.measure(ctx, func() { together(2*hotRows, func(reader int) { t.read(ctx, reader, rows[reader/2]) }) })
 		t.expectOneLoadEach(hotRows)
-		return nil
-	},
-}
-
-var outage = Drill{
-	name: "outage", story: "The cache store dies, and later hangs", headline: peak, storeFails: true,
-	play: func(ctx context.Context, t *trial) error {
-		rows := ids(1, hotRows)
-		t.prime(ctx, rows)
-		for _, f := range []fault{dead, hung} {
-			t.store.fail(f)
-			t.measure(func() { t.readEach(ctx, rows, hotRows) })
-			t.store.fail(healthy)
-			resumed := everyInstance(ctx, func(instance int) bool {
-				before := t.origin.queries.Load()
-				return t.read(ctx, instance, rows[0]).right() && t.origin.queries.Load() == before
-			})
-			t.expect(resumed, "caching had not resumed %v after the store came back", waitLimit)
-		}
 		return nil
 	},
 }
 
 var originFailure = Drill{
 	name: "origin-failure", story: "The database fails as rows expire", headline: failedReads, optIn: "StaleIfError",
-	configure: func(_ *origin, cfg *cacheConfig, originConfig *seawall.OriginConfig) {
+	configure: func(_ originClient, cfg *cacheConfig, originConfig *seawall.OriginConfig) {
 		cfg.StaleIfError = longTTL
 		originConfig.Breaker = &seawall.BreakerConfig{OpenFor: 300 * time.Millisecond}
 	},
@@ -121,7 +102,7 @@ var originFailure = Drill{
 			return err
 		}
 		t.origin.down.Store(true)
-		t.measure(func() {
+		t.measure(ctx, func() {
 			for range readsEach {
 				t.readEach(ctx, rows[:readers], readers)
 			}
@@ -142,7 +123,7 @@ var coldStart = Drill{
 	name: "cold-start", story: "Traffic arrives during the warm-up", headline: peak,
 	play: func(ctx context.Context, t *trial) (err error) {
 		rows := ids(1, productCount)
-		t.measure(func() {
+		t.measure(ctx, func() {
 			together(1+hotRows, func(number int) {
 				if number == hotRows {
 					err = t.instance(0).warm(ctx, rows)

@@ -18,14 +18,14 @@ const (
 )
 
 var staleFill = Drill{
-	name: "stale-fill", story: "A write overtakes a slow reader", headline: staleReads,
+	name: "stale-fill", story: "A write overtakes a slow reader", headline: staleReads, configure: allowPauses,
 	play: func(ctx context.Context, t *trial) error {
 		return t.overtakeReaders(ctx, func(rows []int64) error { return t.sell(ctx, rows...) })
 	},
 }
 
 var doubleDelete = Drill{
-	name: "double-delete", story: "A slow reader outlasts a second delete", headline: staleReads,
+	name: "double-delete", story: "A slow reader outlasts a second delete", headline: staleReads, configure: allowPauses,
 	play: func(ctx context.Context, t *trial) error {
 		return t.overtakeReaders(ctx, func(rows []int64) error {
 			err := cmp.Or(t.sell(ctx, rows...), mono.Sleep(ctx, secondDeleteDelay))
@@ -50,7 +50,7 @@ func (t *trial) overtakeReaders(ctx context.Context, write func(rows []int64) er
 		paused[id-rows[0]].open()
 		return awaitAll(ctx, resume)
 	}
-	t.measure(func() {
+	t.measure(ctx, func() {
 		var readers sync.WaitGroup
 		readers.Go(func() { t.readEach(ctx, rows, len(rows)) })
 		if err = awaitAll(ctx, paused); err == nil {
@@ -72,13 +72,13 @@ var replicaLag = Drill{
 		if err := t.sell(ctx, rows...); err != nil {
 			return err
 		}
-		t.measure(func() { t.readEverywhere(ctx, rows) })
+		t.measure(ctx, func() { t.readEverywhere(ctx, rows) })
 		for _, id := range rows { // the replica catches up
 			if err := t.origin.replica.sell(ctx, t.env.db, id); err != nil {
 				return err
 			}
 		}
-		t.measure(func() { t.readEverywhere(ctx, rows) })
+		t.measure(ctx, func() { t.readEverywhere(ctx, rows) })
 		return nil
 	},
 }

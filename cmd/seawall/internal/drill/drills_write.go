@@ -6,12 +6,16 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
-	"sync"
 
 	"github.com/seawall-go/seawall/outbox"
 )
 
 // These drills are about writes that go wrong halfway. Seawall's side writes through the outbox.
+
+const (
+	crashReadRate = 2000 // a second
+	readsPerCrash = 50
+)
 
 var lostInvalidation = Drill{
 	name: "lost-invalidation", story: "A writer crashes right after COMMIT", headline: staleReads, optIn: "the outbox",
@@ -22,50 +26,62 @@ var lostInvalidation = Drill{
 		if err != nil {
 			return err
 		}
-		for _, id := range rows {
-			// The crash: nothing follows the commit.
-			err := t.ledger.record(id, func(int64) error {
-				return transact(ctx, t.env.db, func(tx *sql.Tx) error {
-					if err := t.origin.primary.sell(ctx, tx, id); err != nil || box == nil {
-						return err
-					}
-					return box.Enqueue(ctx, tx, t.seawall(0).Ref(id))
-				})
+		finishRelay, err := t.startRelay(ctx)
+		if err != nil {
+			return err
+		}
+		t.meter.early.Store(true)
+		t.measure(ctx, func() {
+			err = t.readSteadily(ctx, rows, len(rows)*readsPerCrash, crashReadRate, func(number int) error {
+				if number%readsPerCrash != 0 {
+					return nil
+				}
+				return t.sellAndCrash(ctx, box, rows[number/readsPerCrash])
 			})
-			if err != nil {
-				return err
-			}
+		})
+		t.meter.early.Store(false)
+		if err := errors.Join(err, finishRelay()); err != nil {
+			return err
 		}
-		if box != nil {
-			if err := t.drainOutbox(ctx); err != nil {
-				return err
-			}
-		}
-		t.measure(func() { t.readEverywhere(ctx, rows) })
+		t.measure(ctx, func() { t.readEverywhere(ctx, rows) })
 		return nil
 	},
 }
 
-// drainOutbox runs a relay on an instance other than the writer, until the backlog is empty.
-func (t *trial) drainOutbox(ctx context.Context) error {
-	box, err := t.openOutbox(1, t.env.db)
-	if err != nil {
-		return err
+// sellAndCrash does nothing after its commit. box is nil on the plain side.
+func (t *trial) sellAndCrash(ctx context.Context, box *outbox.Outbox, id int64) error {
+	return t.ledger.record(id, func(int64) error {
+		return transact(ctx, t.env.db, func(tx *sql.Tx) error {
+			if err := t.origin.primary.sell(ctx, tx, id); err != nil || box == nil {
+				return err
+			}
+			return box.Enqueue(ctx, tx, t.seawall(0).Ref(id))
+		})
+	})
+}
+
+// startRelay runs a relay on an instance other than the writer, and on that instance's pool. finish waits
+// until the outbox is empty, and stops it. The plain side has none.
+func (t *trial) startRelay(ctx context.Context) (finish func() error, err error) {
+	box, err := t.openOutbox(1, t.env.pools[1])
+	if box == nil || err != nil {
+		return func() error { return nil }, err
 	}
 	ctx, stop := context.WithCancel(ctx)
-	var relay sync.WaitGroup
-	relay.Go(func() {
+	ended := make(chan error, 1)
+	go func() {
 		defer stop()
-		err = box.Run(ctx)
-	})
-	drained := eventually(ctx, func() bool {
-		status, err := box.Status(ctx)
-		return err == nil && status.Backlog == 0
-	})
-	stop()
-	relay.Wait()
-	t.expect(drained, "the relay had not emptied the outbox after %v", waitLimit)
-	return err
+		ended <- box.Run(ctx)
+	}()
+	return func() error {
+		drained := eventually(ctx, func() bool {
+			status, err := box.Status(ctx)
+			return err == nil && status.Backlog == 0
+		})
+		stop()
+		t.expect(drained, "the relay had not emptied the outbox after %v", waitLimit)
+		return <-ended
+	}, nil
 }
 
 var lostReply = Drill{
@@ -93,10 +109,10 @@ var lostReply = Drill{
 				return err
 			}
 		}
-		t.measure(func() { t.readEverywhere(ctx, rows) })
+		t.measure(ctx, func() { t.readEverywhere(ctx, rows) })
 
 		oversold, err := t.origin.primary.where(ctx, fmt.Sprintf("stock < %d", initialStock-1))
-		t.meter.figures.doubledWrites = len(oversold)
+		t.meter.figures.DoubledWrites = len(oversold)
 		t.expect(len(oversold) == 0, "%d of %d writes were applied twice", len(oversold), len(rows))
 		return err
 	},

@@ -17,8 +17,8 @@ import (
 	"github.com/seawall-go/seawall/internal/admin/connect"
 )
 
-// maxConnections spares a real database the flood that the plain side would send it.
-const maxConnections = 16
+// ownConnections are for the drill's writes and checks, which it makes one at a time.
+const ownConnections = 2
 
 // An undoList is what must be closed or removed, last first.
 type undoList []func() error
@@ -38,7 +38,8 @@ type env struct {
 	name    string // random, and the start of every key and table
 
 	database *connect.Database
-	db       *sql.DB
+	db       *sql.DB   // the drill's own
+	pools    []*sql.DB // the instances'
 	products table
 	rdb      redis.UniversalClient // nil without Options.Redis
 
@@ -60,14 +61,14 @@ func openEnv(ctx context.Context, options Options) (*env, error) {
 
 func (s *env) openStore(ctx context.Context) (err error) {
 	if s.options.Redis == nil {
-		s.startStore = func(Drill) (storeServer, error) { return newMemoryServer(), nil }
+		s.startStore = func(d Drill) (storeServer, error) { return newMemoryServer(d.clients), nil }
 		return nil
 	}
 	if s.rdb, err = s.options.Redis.Open(ctx); err != nil {
 		return err
 	}
 	s.undo.add(s.rdb.Close)
-	s.startStore = func(d Drill) (storeServer, error) { return s.newRedisServer(d.storeFails) }
+	s.startStore = func(d Drill) (storeServer, error) { return s.newRedisServer(d.clients) }
 	if err := s.checkRedis(ctx); err != nil {
 		return fmt.Errorf("cannot drill on %s: %w", s.options.Redis, err)
 	}
@@ -84,12 +85,12 @@ func (s *env) openDatabase(ctx context.Context) (err error) {
 		return err
 	}
 	s.undo.add(s.db.Close)
-	s.db.SetMaxOpenConns(maxConnections)
-	s.db.SetMaxIdleConns(maxConnections)
+	s.db.SetMaxOpenConns(ownConnections)
+	s.db.SetMaxIdleConns(ownConnections)
 	if s.products, err = s.createTable(ctx, "products", &s.undo); err != nil {
 		return fmt.Errorf("cannot create a table in %s: %w", s.database, err)
 	}
-	return nil
+	return s.openPools(ctx)
 }
 
 func (s *env) temporarySQLite() (*connect.Database, error) {

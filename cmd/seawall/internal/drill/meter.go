@@ -8,41 +8,62 @@ import (
 	"time"
 )
 
-// Figures is what one side did in the measured part of a drill.
+// Figures is what one side did in the measured part of a drill. docs/drill.md defines each.
 type Figures struct {
-	Reads       int     `json:"reads"`
-	OriginCalls int     `json:"origin_calls"`
-	PeakOrigin  int     `json:"peak_origin"`
-	StaleReads  int     `json:"stale_reads"`
-	FailedReads int     `json:"failed_reads"`
-	P99Millis   float64 `json:"p99_ms"`
+	Reads             int     `json:"reads"`
+	OriginCalls       int     `json:"origin_calls"`
+	PeakOrigin        int     `json:"peak_origin"`   // in front of the pools
+	PeakDatabase      int     `json:"peak_database"` // behind them
+	StaleReads        int     `json:"stale_reads"`
+	EarlyStaleReads   int     `json:"early_stale_reads"`
+	StalestMillis     float64 `json:"stalest_ms"`
+	FailedReads       int     `json:"failed_reads"`
+	P99Millis         float64 `json:"p99_ms"`
+	OtherQueries      int     `json:"other_queries"`
+	PoolWaitP99Millis float64 `json:"pool_wait_p99_ms"`
+	DoubledWrites     int     `json:"doubled_writes"`
 
-	rowsLoaded    int // asked for, by all the origin calls
-	doubledWrites int // applied twice
+	rowsLoaded int // asked for, by all the origin calls
 }
 
 // A meter gathers Figures while it is on.
 type meter struct {
 	on atomic.Bool
+	// early is set while invalidations may still be in the outbox, so that an old value breaks no promise.
+	early atomic.Bool
 
-	mu         sync.Mutex
-	figures    Figures
-	inFlight   int
-	latencies  []time.Duration
-	firstError error // of a read
+	mu                   sync.Mutex
+	figures              Figures
+	started, connected   int // the caches' queries that are under way, and those of them with a connection
+	latencies, poolWaits []time.Duration
+	firstError           error // of a read
+	otherError           error // the first of the other queries
 }
 
+// beginQuery counts a query from when a cache asks for it, though it may then wait for a connection.
 func (m *meter) beginQuery(rows int) (end func()) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.inFlight++
 	m.figures.OriginCalls++
 	m.figures.rowsLoaded += rows
-	m.figures.PeakOrigin = max(m.figures.PeakOrigin, m.inFlight)
+	return m.raise(&m.started, &m.figures.PeakOrigin)
+}
+
+// reachDatabase counts a query while it has a connection.
+func (m *meter) reachDatabase() (end func()) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.raise(&m.connected, &m.figures.PeakDatabase)
+}
+
+// raise needs the mutex held.
+func (m *meter) raise(count, peak *int) (lower func()) {
+	*count++
+	*peak = max(*peak, *count)
 	return func() {
 		m.mu.Lock()
 		defer m.mu.Unlock()
-		m.inFlight--
+		*count--
 	}
 }
 
@@ -51,57 +72,42 @@ func (m *meter) countRead(a answer, took time.Duration) {
 	defer m.mu.Unlock()
 	m.figures.Reads++
 	m.latencies = append(m.latencies, took)
-	if a.err != nil {
+	switch {
+	case a.err != nil:
 		m.figures.FailedReads++
 		m.firstError = cmp.Or(m.firstError, a.err)
-	} else if a.stale {
+	case a.stale:
 		m.figures.StaleReads++
+		m.figures.StalestMillis = max(m.figures.StalestMillis, millis(a.staleFor))
+		if a.replaced && m.early.Load() {
+			m.figures.EarlyStaleReads++
+		}
 	}
+}
+
+func (m *meter) countOtherQuery(waited time.Duration, err error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.figures.OtherQueries++
+	m.poolWaits = append(m.poolWaits, waited)
+	m.otherError = cmp.Or(m.otherError, err)
 }
 
 func (m *meter) read() Figures {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	figures := m.figures
-	if count := len(m.latencies); count > 0 {
-		slices.Sort(m.latencies)
-		figures.P99Millis = float64(m.latencies[(count*99+99)/100-1].Microseconds()) / 1000 // nearest rank
-	}
+	figures.P99Millis, figures.PoolWaitP99Millis = millis(p99(m.latencies)), millis(p99(m.poolWaits))
 	return figures
 }
 
-// A ledger knows which versions of each row a read may return. An absent row's version is 0.
-type ledger struct {
-	mu              sync.Mutex
-	begun, finished map[int64]int64 // writes, by id
-}
-
-func newLedger() *ledger { return &ledger{begun: map[int64]int64{}, finished: map[int64]int64{}} }
-
-func (l *ledger) version(writes map[int64]int64, id int64) int64 {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if id <= productCount {
-		return 1 + writes[id]
+// p99 sorts the times, and takes the nearest rank.
+func p99(times []time.Duration) time.Duration {
+	if len(times) == 0 {
+		return 0
 	}
-	return writes[id]
+	slices.Sort(times)
+	return times[(len(times)*99+99)/100-1]
 }
 
-// oldest is asked before a read begins.
-func (l *ledger) oldest(id int64) int64 { return l.version(l.finished, id) }
-
-// newest is asked after a read has returned.
-func (l *ledger) newest(id int64) int64 { return l.version(l.begun, id) }
-
-// record runs one write of a row, and tells it the version that it makes.
-func (l *ledger) record(id int64, write func(version int64) error) error {
-	l.count(l.begun, id)
-	defer l.count(l.finished, id)
-	return write(l.newest(id))
-}
-
-func (l *ledger) count(writes map[int64]int64, id int64) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	writes[id]++
-}
+func millis(d time.Duration) float64 { return float64(d.Microseconds()) / 1000 }

@@ -2,6 +2,7 @@ package drill
 
 import (
 	"context"
+	"database/sql"
 	"errors"
 	"iter"
 	"sync"
@@ -17,7 +18,8 @@ var errDatabaseDown = errors.New("the drill is failing every query")
 // it, so both are counted, delayed and failed by the same code.
 type origin struct {
 	primary table
-	replica table // the primary again, unless the drill has a replica
+	replica table         // the primary again, unless the drill has a replica
+	delay   time.Duration // added to each measured query
 	meter   *meter
 
 	down    atomic.Bool
@@ -26,40 +28,61 @@ type origin struct {
 	afterLoad func(ctx context.Context, instance int, id int64) error
 }
 
-// query counts a query from before its added delay until it returns.
-func query[T any](ctx context.Context, o *origin, rows int, run func() (T, error)) (result T, err error) {
+// An originClient is one instance's way to the origin.
+type originClient struct {
+	*origin
+	instance int
+	pool     *sql.DB
+}
+
+func (t *trial) originClient(instance int) originClient {
+	return originClient{origin: t.origin, instance: instance, pool: t.env.pools[instance]}
+}
+
+// query runs on a connection from the instance's pool, and holds it through the added delay as a slower
+// query would.
+func query[T any](ctx context.Context, o originClient, rows int, run func(querier) (T, error)) (result T, err error) {
 	o.queries.Add(1)
-	if o.meter.on.Load() {
+	measured := o.meter.on.Load()
+	if measured {
 		defer o.meter.beginQuery(rows)()
-		if err := mono.Sleep(ctx, queryDelay); err != nil {
+	}
+	conn, err := o.pool.Conn(ctx)
+	if err != nil {
+		return result, err
+	}
+	defer conn.Close()
+	if measured {
+		defer o.meter.reachDatabase()()
+		if err := mono.Sleep(ctx, o.delay); err != nil {
 			return result, err
 		}
 	}
 	if o.down.Load() {
 		return result, errDatabaseDown
 	}
-	return run()
+	return run(conn)
 }
 
-// loader returns an instance's function for reading one row from a table.
-func (o *origin) loader(instance int, from table) func(context.Context, int64) (product, error) {
+// loader returns a function that reads one row from a table.
+func (o originClient) loader(from table) func(context.Context, int64) (product, error) {
 	return func(ctx context.Context, id int64) (product, error) {
-		p, err := query(ctx, o, 1, func() (product, error) { return from.one(ctx, id) })
+		p, err := query(ctx, o, 1, func(conn querier) (product, error) { return from.on(conn).one(ctx, id) })
 		if err == nil && o.afterLoad != nil {
-			err = o.afterLoad(ctx, instance, id)
+			err = o.afterLoad(ctx, o.instance, id)
 		}
 		return p, err
 	}
 }
 
-func (o *origin) loadMany(ctx context.Context, ids []int64) (map[int64]product, error) {
-	return query(ctx, o, len(ids), func() (map[int64]product, error) { return o.replica.many(ctx, ids) })
+func (o originClient) loadMany(ctx context.Context, ids []int64) (map[int64]product, error) {
+	return query(ctx, o, len(ids), func(conn querier) (map[int64]product, error) { return o.replica.on(conn).many(ctx, ids) })
 }
 
 // keys lists every id, for Seawall's filter.
-func (o *origin) keys(ctx context.Context) iter.Seq2[int64, error] {
+func (o originClient) keys(ctx context.Context) iter.Seq2[int64, error] {
 	return func(yield func(int64, error) bool) {
-		found, err := query(ctx, o, 0, func() (map[int64]product, error) { return o.primary.where(ctx, "id > 0") })
+		found, err := query(ctx, o, 0, func(conn querier) (map[int64]product, error) { return o.primary.on(conn).where(ctx, "id > 0") })
 		if err != nil {
 			yield(0, err)
 			return

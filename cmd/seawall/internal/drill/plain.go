@@ -23,16 +23,17 @@ type keyValue interface {
 }
 
 // A plainCache is cache-aside as a careful programmer writes it: get, singleflight, load, set, and
-// delete after a write. It caches absence, and reads the database when the store fails.
+// delete after a write. It caches absence, and reads the database when the store fails. Its pool
+// bounds its queries.
 type plainCache struct {
 	trial   *trial
 	store   keyValue
-	load    func(context.Context, int64) (product, error)
+	origin  originClient
 	flights singleflight.Group
 }
 
 func plainSide(t *trial, number int) (instance, error) {
-	return &plainCache{trial: t, store: t.store.plainClient(), load: t.origin.loader(number, t.origin.replica)}, nil
+	return &plainCache{trial: t, store: t.store.plainClient(), origin: t.originClient(number)}, nil
 }
 
 func plainKey(id int64) string { return "plain:" + strconv.FormatInt(id, 10) }
@@ -56,7 +57,7 @@ func (c *plainCache) Get(ctx context.Context, id int64) (p product, err error) {
 
 // fill returns the encoded row, which is empty if it is absent.
 func (c *plainCache) fill(ctx context.Context, id int64, storeWorks bool) (data []byte, err error) {
-	p, err := c.load(ctx, id)
+	p, err := c.origin.loader(c.origin.replica)(ctx, id)
 	if err == nil {
 		data, err = json.Marshal(p)
 	}
@@ -76,7 +77,7 @@ func (c *plainCache) InvalidateVersion(ctx context.Context, id, _ int64) error {
 
 func (c *plainCache) warm(ctx context.Context, ids []int64) error {
 	for batch := range slices.Chunk(ids, warmBatch) {
-		found, err := c.trial.origin.loadMany(ctx, batch)
+		found, err := c.origin.loadMany(ctx, batch)
 		if err != nil {
 			return err
 		}

@@ -2,12 +2,7 @@ package drill
 
 import (
 	"fmt"
-	"io"
-	"slices"
 	"strings"
-
-	"golang.org/x/text/language"
-	"golang.org/x/text/message"
 
 	"github.com/seawall-go/seawall/internal/admin/connect"
 )
@@ -40,20 +35,6 @@ func (r Result) verdict() string {
 	return "BROKEN"
 }
 
-// A headline is the one figure of a drill that the table shows. Less is better.
-type headline struct {
-	label string
-	of    func(Figures) int
-}
-
-var (
-	queries       = headline{"database queries", func(f Figures) int { return f.OriginCalls }}
-	peak          = headline{"queries at once", func(f Figures) int { return f.PeakOrigin }}
-	failedReads   = headline{"failed reads", func(f Figures) int { return f.FailedReads }}
-	staleReads    = headline{"stale reads", func(f Figures) int { return f.StaleReads }}
-	doubledWrites = headline{"doubled writes", func(f Figures) int { return f.doubledWrites }}
-)
-
 func (s *env) newReport() *Report {
 	r := &Report{
 		Store: "memory", storeLabel: "in-process (--redis URL uses a real Redis)",
@@ -80,36 +61,4 @@ func (r *Report) Err() error {
 		return nil
 	}
 	return fmt.Errorf("a promise was broken:%s", strings.Join(lines, ""))
-}
-
-// WriteTable writes the report for people, within 100 columns.
-func (r *Report) WriteTable(w io.Writer) {
-	numbers := message.NewPrinter(language.English) // separates thousands
-	printf := func(format string, args ...any) { _, _ = numbers.Fprintf(w, format, args...) }
-
-	printf("\nEach failure hit %d application instances twice: with plain cache-aside, then with Seawall.\n", fleetSize)
-	printf("Store:    %s\nDatabase: %s\n\n", r.storeLabel, r.databaseLabel)
-	const row = "%-17s  %-38s  %-17s  %6v  %7v"
-	printf(row+"\n%s\n", "Drill", "What happens", "Lower is better", "Plain", "Seawall", strings.Repeat("-", 97))
-	kept, optIns := 0, []string{}
-	for _, result := range r.Drills {
-		h := result.drill.headline
-		printf(row+"  %s\n", result.Name, result.drill.story, h.label, h.of(result.Plain), h.of(result.Seawall), result.verdict())
-		if result.OK {
-			kept++
-		}
-		if result.drill.optIn != "" {
-			optIns = append(optIns, result.drill.optIn)
-		}
-	}
-	printf("\nSeawall kept its promises in %d of %d drills.\n", kept, len(r.Drills))
-	if len(optIns) > 0 {
-		printf("Opt-in parts that it used: %s.\n", strings.Join(optIns, ", "))
-	}
-	if i := slices.IndexFunc(r.Drills, func(result Result) bool { return result.drill.headline.label == peak.label }); i >= 0 {
-		result := r.Drills[i]
-		printf("Readers queue for a budget of %d queries: p99 in %s was %.0f ms (plain: %.0f ms).\n",
-			budget, result.Name, result.Seawall.P99Millis, result.Plain.P99Millis)
-	}
-	printf("The queries are real, each with %d ms added; the faults are staged. docs/drill.md says how.\n", queryDelay.Milliseconds())
 }

@@ -22,15 +22,13 @@ func seawallSide(t *trial, number int) (instance, error) {
 	if err != nil {
 		return nil, err
 	}
-	originConfig := seawall.OriginConfig{
-		Fleet:   &seawall.FleetConfig{MaxInstances: fleetSize, MaxConcurrent: budget},
-		MaxWait: waitLimit, Logger: quiet,
-	}
+	origin := t.originClient(number)
+	// The queue, the leases and the timeouts keep their defaults, which are what most users get.
+	originConfig := seawall.OriginConfig{Fleet: &seawall.FleetConfig{MaxInstances: fleetSize, MaxConcurrent: budget}, Logger: quiet}
 	cfg := cacheConfig{
 		Name: "product", Store: store, Logger: quiet,
-		Load: t.origin.loader(number, t.origin.replica), LoadMany: t.origin.loadMany,
+		Load: origin.loader(origin.replica), LoadMany: origin.loadMany,
 		TTL: longTTL, NotFoundTTL: longTTL, TTLFor: func(int64, product) time.Duration { return t.ttl() },
-		LoadTimeout: waitLimit, LeaseTTL: waitLimit,
 		Hooks: seawall.Hooks{OnWait: func(context.Context, string) func() {
 			if t.onWait != nil {
 				t.onWait(number)
@@ -39,11 +37,11 @@ func seawallSide(t *trial, number int) (instance, error) {
 		}},
 	}
 	if t.drill.replica {
-		cfg.LoadPrimary = t.origin.loader(number, t.origin.primary)
+		cfg.LoadPrimary = origin.loader(origin.primary)
 		cfg.Version = func(p product) int64 { return p.Version }
 	}
 	if t.drill.configure != nil {
-		t.drill.configure(t.origin, &cfg, &originConfig)
+		t.drill.configure(origin, &cfg, &originConfig)
 	}
 	if cfg.Origin, err = seawall.NewOrigin(originConfig); err != nil {
 		return nil, err
@@ -54,6 +52,11 @@ func seawallSide(t *trial, number int) (instance, error) {
 	}
 	t.undo.add(cache.Close)
 	return &seawallCache{Cache: cache, store: store}, nil
+}
+
+// allowPauses is for a drill that holds loads until it has reached some step, however slow the machine.
+func allowPauses(_ originClient, cfg *cacheConfig, _ *seawall.OriginConfig) {
+	cfg.LoadTimeout, cfg.LeaseTTL = waitLimit, waitLimit
 }
 
 // seawall returns an instance for the steps that only Seawall's side has. It is nil on the plain side.

@@ -6,27 +6,42 @@ import (
 	"github.com/seawall-go/seawall"
 )
 
-// Both sides give the store the same time to answer. It is short only where the store is made to
-// fail, so that elsewhere a busy machine is not taken for an outage.
+// clientSettings says how long the instances wait for the store. Each drill has what serves plain
+// cache-aside best in it.
+type clientSettings int
+
+const (
+	// patientClients are for a store that does not fail: a busy machine must not be taken for an outage.
+	patientClients clientSettings = iota
+	// failFastClients give up on the store as soon as Seawall does by default, and do not retry.
+	failFastClients
+	// defaultClients leave every timeout and retry as go-redis and Seawall have it.
+	defaultClients
+)
+
 const (
 	shortStoreTimeout = 250 * time.Millisecond
 	longStoreTimeout  = 10 * time.Second
 )
 
 // A fault is what happens to calls to the store.
-type fault int32
+type fault int
 
 const (
-	healthy fault = iota
-	dead          // every call fails at once
-	hung          // no call is answered
+	dead fault = iota // every call fails at once
+	hung              // no call is answered
 )
 
-// A storeServer is the store that the instances of one trial share. It starts empty.
+// A storeServer is the store that the instances of one trial share. It starts empty. It can fail only
+// if its clients are not patientClients.
 type storeServer interface {
 	plainClient() keyValue
 	seawallClient() (seawall.Store, error)
 	fail(fault)
+	// resume ends a fault, and answers the calls that are waiting.
+	resume()
+	// restart ends a fault, and breaks the connections first.
+	restart()
 	// close closes the clients, and removes every key that they wrote.
 	close() error
 }

@@ -9,22 +9,35 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/seawall-go/seawall"
-	"github.com/seawall-go/seawall/internal/base/mono"
 	"github.com/seawall-go/seawall/internal/memstore"
 	"github.com/seawall-go/seawall/internal/store"
 	"github.com/seawall-go/seawall/internal/store/hub"
 )
 
-// A memoryServer stands in for Redis: an in-process store for each side.
+// defaultRedisWait is how long go-redis waits for a reply by default, and so how long redisstore expects a
+// silent server back.
+const defaultRedisWait = 5 * time.Second
+
+// A memoryServer stands in for Redis: an in-process store for each side. The in-process store has no
+// timeouts, so it also plays those of go-redis and redisstore.
 type memoryServer struct {
 	backend store.Backend
 	plain   *memstore.Store
 	hubs    []*hub.Hub
-	fault   atomic.Int32
+	clients clientSettings
+	fault   atomic.Pointer[memoryFault] // nil while it is healthy
 }
 
-func newMemoryServer() *memoryServer {
-	return &memoryServer{backend: memstore.New(64<<20, longTTL), plain: memstore.New(64<<20, longTTL)}
+// A memoryFault lasts until over is closed.
+type memoryFault struct {
+	kind          fault
+	began         time.Time
+	over, givenUp chan struct{}
+	giveUp        *time.Timer
+}
+
+func newMemoryServer(clients clientSettings) *memoryServer {
+	return &memoryServer{backend: memstore.New(64<<20, longTTL), plain: memstore.New(64<<20, longTTL), clients: clients}
 }
 
 func (m *memoryServer) plainClient() keyValue { return m }
@@ -35,7 +48,20 @@ func (m *memoryServer) seawallClient() (seawall.Store, error) {
 	return h.Handle(), nil
 }
 
-func (m *memoryServer) fail(f fault) { m.fault.Store(int32(f)) }
+func (m *memoryServer) fail(kind fault) {
+	f := &memoryFault{kind: kind, began: time.Now(), over: make(chan struct{}), givenUp: make(chan struct{})}
+	f.giveUp = time.AfterFunc(defaultRedisWait, func() { close(f.givenUp) })
+	m.fault.Store(f)
+}
+
+func (m *memoryServer) resume() {
+	if f := m.fault.Swap(nil); f != nil {
+		f.giveUp.Stop()
+		close(f.over)
+	}
+}
+
+func (m *memoryServer) restart() { m.resume() }
 
 func (m *memoryServer) close() error {
 	for _, h := range m.hubs {
@@ -46,15 +72,30 @@ func (m *memoryServer) close() error {
 	return nil
 }
 
-// reach fails as a client with a short timeout would.
-func (m *memoryServer) reach(ctx context.Context) error {
-	switch fault(m.fault.Load()) {
-	case healthy:
-		return nil
-	case hung:
-		_ = mono.Sleep(ctx, shortStoreTimeout)
+// endsWithin reports whether a call that can wait so long is answered.
+func (f *memoryFault) endsWithin(ctx context.Context, wait time.Duration) bool {
+	if f.kind == dead || wait <= 0 {
+		return false
 	}
-	return store.ErrUnavailable
+	select {
+	case <-f.over:
+		return true
+	case <-time.After(wait):
+	case <-ctx.Done():
+	}
+	return false
+}
+
+// reach fails as go-redis would: each call waits for its own timeout.
+func (m *memoryServer) reach(ctx context.Context) error {
+	timeout := defaultRedisWait
+	if m.clients == failFastClients {
+		timeout = shortStoreTimeout
+	}
+	if f := m.fault.Load(); f != nil && !f.endsWithin(ctx, timeout) {
+		return store.ErrUnavailable
+	}
+	return nil
 }
 
 func (m *memoryServer) get(ctx context.Context, key string) ([]byte, error) {
@@ -90,8 +131,17 @@ type memoryLink struct {
 // Close leaves the backend to the other instances.
 func (memoryLink) Close() {}
 
+// reach fails as redisstore would: once the server has been silent for one timeout, every call fails at once,
+// and is told how to wait for the server.
+func (l memoryLink) reach(ctx context.Context) error {
+	if f := l.server.fault.Load(); f != nil && !f.endsWithin(ctx, shortStoreTimeout-time.Since(f.began)) {
+		return &store.Outage{Cause: store.ErrUnavailable, Over: f.over, GivenUp: f.givenUp}
+	}
+	return nil
+}
+
 func (l memoryLink) Read(ctx context.Context, cache string, keys []string) []store.Reading {
-	if err := l.server.reach(ctx); err != nil {
+	if err := l.reach(ctx); err != nil {
 		return slices.Repeat([]store.Reading{{Err: err}}, len(keys))
 	}
 	return l.Backend.Read(ctx, cache, keys)
@@ -101,7 +151,7 @@ func (l memoryLink) Acquire(ctx context.Context, cache string, claims []store.Cl
 	if len(claims) == 0 {
 		return nil
 	}
-	if err := l.server.reach(ctx); err != nil {
+	if err := l.reach(ctx); err != nil {
 		return slices.Repeat([]store.Grant{{Reading: store.Reading{Err: err}}}, len(claims))
 	}
 	return l.Backend.Acquire(ctx, cache, claims)
@@ -111,7 +161,7 @@ func (l memoryLink) Settle(ctx context.Context, cache string, settlements []stor
 	if len(settlements) == 0 {
 		return nil
 	}
-	if err := l.server.reach(ctx); err != nil {
+	if err := l.reach(ctx); err != nil {
 		return slices.Repeat([]store.Settled{{Err: err}}, len(settlements))
 	}
 	return l.Backend.Settle(ctx, cache, settlements)

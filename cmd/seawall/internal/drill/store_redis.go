@@ -28,20 +28,20 @@ const (
 type redisServer struct {
 	env     *env
 	proxy   *faultproxy.Proxy // nil unless the store is to fail
-	timeout time.Duration
+	clients clientSettings
 	keys    keyLog
 	undo    undoList
 }
 
-func (s *env) newRedisServer(fails bool) (*redisServer, error) {
-	r := &redisServer{env: s, timeout: longStoreTimeout, keys: keyLog{prefix: s.name + ":", seen: map[string]bool{}}}
+func (s *env) newRedisServer(clients clientSettings) (*redisServer, error) {
+	r := &redisServer{env: s, clients: clients, keys: keyLog{prefix: s.name + ":", seen: map[string]bool{}}}
 	r.undo.add(r.removeKeys)
-	if fails {
+	if clients != patientClients {
 		proxy, err := faultproxy.Start(s.options.Redis.Options().Addr)
 		if err != nil {
 			return nil, err
 		}
-		r.proxy, r.timeout = proxy, shortStoreTimeout
+		r.proxy = proxy
 		r.undo.add(proxy.Close)
 	}
 	return r, nil
@@ -56,7 +56,7 @@ func (s *env) checkRedis(ctx context.Context) (err error) {
 	if strings.Contains(info, "cluster_enabled:1") {
 		return errors.New("it is a node of a Cluster, and the drill needs a standalone server")
 	}
-	r, err := s.newRedisServer(false)
+	r, err := s.newRedisServer(patientClients)
 	if err != nil {
 		return err
 	}
@@ -77,8 +77,14 @@ func (r *redisServer) client() *redis.Client {
 	if r.proxy != nil {
 		options.Addr = r.proxy.Addr()
 	}
-	options.DialTimeout, options.ReadTimeout, options.WriteTimeout, options.PoolTimeout = r.timeout, r.timeout, r.timeout, r.timeout
-	options.PoolSize, options.MaxRetries, options.DialerRetries = redisPoolSize, -1, 1
+	switch r.clients {
+	case patientClients:
+		tryOnce(options, longStoreTimeout)
+	case failFastClients:
+		tryOnce(options, shortStoreTimeout)
+	case defaultClients:
+	}
+	options.PoolSize = redisPoolSize
 	options.PipelinePoolSize = -1 // pipelines share that pool
 	// A command that Ctrl-C abandoned could write its key after the keys had been removed.
 	options.ContextTimeoutEnabled = false
@@ -88,10 +94,19 @@ func (r *redisServer) client() *redis.Client {
 	return client
 }
 
+func tryOnce(options *redis.Options, timeout time.Duration) {
+	options.DialTimeout, options.ReadTimeout, options.WriteTimeout, options.PoolTimeout = timeout, timeout, timeout, timeout
+	options.MaxRetries, options.DialerRetries = -1, 1
+}
+
 func (r *redisServer) plainClient() keyValue { return redisKeyValue{r.client(), r.keys.prefix} }
 
 func (r *redisServer) seawallClient() (seawall.Store, error) {
-	s, err := redisstore.New(r.client(), redisstore.Config{Prefix: r.env.name, Timeout: r.timeout, MarkerTTL: longTTL, Logger: quiet})
+	cfg := redisstore.Config{Prefix: r.env.name, Logger: quiet}
+	if r.clients == patientClients {
+		cfg.Timeout, cfg.MarkerTTL = longStoreTimeout, longTTL
+	}
+	s, err := redisstore.New(r.client(), cfg)
 	if err != nil {
 		return nil, err
 	}
@@ -105,10 +120,14 @@ func (r *redisServer) fail(f fault) {
 		r.proxy.Cut()
 	case hung:
 		r.proxy.Hang()
-	case healthy:
-		r.proxy.DropConnections()
-		r.proxy.Restore()
 	}
+}
+
+func (r *redisServer) resume() { r.proxy.Restore() }
+
+func (r *redisServer) restart() {
+	r.proxy.DropConnections()
+	r.proxy.Restore()
 }
 
 func (r *redisServer) close() error { return r.undo.run() }

@@ -28,9 +28,16 @@ type execer interface {
 	ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error)
 }
 
+// A querier is a pool, or one connection from it.
+type querier interface {
+	execer
+	QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error)
+	QueryRowContext(ctx context.Context, query string, args ...any) *sql.Row
+}
+
 // A table holds products. Only numbers and the drill's own names are ever written into its SQL.
 type table struct {
-	db          *sql.DB
+	db          querier
 	name        string
 	placeholder string
 }
@@ -49,6 +56,12 @@ func (s *env) createTable(ctx context.Context, suffix string, undo *undoList) (t
 	}
 	undo.add(func() error { return s.dropTable(t.name) })
 	return t, t.insert(ctx, ids(1, productCount)...)
+}
+
+// on returns the table as it is reached through db.
+func (t table) on(db querier) table {
+	t.db = db
+	return t
 }
 
 // ids returns count ids, from first.

@@ -5,11 +5,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/seawall-go/seawall"
 	"github.com/seawall-go/seawall/internal/base/mono"
 )
 
@@ -59,15 +57,20 @@ func (s *env) try(ctx context.Context, d Drill, start side) (_ *trial, err error
 	if err = cmp.Or(context.Cause(ctx), err); err != nil {
 		return nil, err
 	}
+	if err = t.meter.otherError; err != nil {
+		return nil, fmt.Errorf("one of the application's other queries failed: %w", err)
+	}
 	f := t.meter.read()
-	t.expect(f.StaleReads == 0, "%d of %d reads were stale", f.StaleReads, f.Reads)
+	stale := f.StaleReads - f.EarlyStaleReads
+	t.expect(stale == 0, "%d of %d reads were stale", stale, f.Reads)
 	t.expect(f.FailedReads == 0, "%d of %d reads failed, the first with: %v", f.FailedReads, f.Reads, t.meter.firstError)
-	t.expect(f.PeakOrigin <= budget, "%d queries ran at once, and the budget is %d", f.PeakOrigin, budget)
+	// This is judged in front of the pools, which would hide a budget that did not hold.
+	t.expect(f.PeakOrigin <= budget, "%d queries ran or waited for a connection at once, and the budget is %d", f.PeakOrigin, budget)
 	return t, nil
 }
 
 func (t *trial) setUp(ctx context.Context, start side) (err error) {
-	t.origin = &origin{primary: t.env.products, replica: t.env.products, meter: &t.meter}
+	t.origin = &origin{primary: t.env.products, replica: t.env.products, delay: t.drill.delay(), meter: &t.meter}
 	if err := t.origin.primary.reset(ctx); err != nil {
 		return err
 	}
@@ -98,9 +101,11 @@ func (t *trial) expect(kept bool, format string, args ...any) {
 }
 
 // measure runs a part of the drill that counts towards its figures.
-func (t *trial) measure(part func()) {
+func (t *trial) measure(ctx context.Context, part func()) {
 	t.meter.on.Store(true)
 	defer t.meter.on.Store(false)
+	stop := t.startOtherQueries(ctx)
+	defer stop()
 	part()
 }
 
@@ -113,66 +118,6 @@ func (t *trial) ttl() time.Duration {
 
 // instance spreads any numbers over the fleet.
 func (t *trial) instance(number int) instance { return t.fleet[number%fleetSize] }
-
-// An answer is the verdict on one read.
-type answer struct {
-	stale bool  // it is not a version that the writes so far allow
-	err   error // absence is no error
-}
-
-func (a answer) right() bool { return a.err == nil && !a.stale }
-
-func (t *trial) read(ctx context.Context, instance int, id int64) answer {
-	ctx, cancel := context.WithTimeout(ctx, waitLimit)
-	defer cancel()
-	oldest, began := t.ledger.oldest(id), time.Now()
-	p, err := t.instance(instance).Get(ctx, id)
-	took := time.Since(began)
-	if errors.Is(err, seawall.ErrNotFound) {
-		p, err = product{ID: id}, nil
-	}
-	a := answer{err: err, stale: err == nil && (p.ID != id || p.Version < oldest || p.Version > t.ledger.newest(id))}
-	if t.meter.on.Load() {
-		t.meter.countRead(a, took)
-	}
-	return a
-}
-
-// together releases count goroutines at the same moment, and waits for them.
-func together(count int, run func(number int)) {
-	var running sync.WaitGroup
-	start := make(chan struct{})
-	for number := range count {
-		running.Go(func() {
-			<-start
-			run(number)
-		})
-	}
-	close(start)
-	running.Wait()
-}
-
-// readEach reads each row once, with some readers at a time, and counts the answers that were not right.
-func (t *trial) readEach(ctx context.Context, rows []int64, readers int) (wrong int) {
-	var count atomic.Int64
-	together(readers, func(reader int) {
-		for i := reader; i < len(rows) && ctx.Err() == nil; i += readers {
-			if !t.read(ctx, reader, rows[i]).right() {
-				count.Add(1)
-			}
-		}
-	})
-	return int(count.Load())
-}
-
-// readEverywhere reads each row on every instance.
-func (t *trial) readEverywhere(ctx context.Context, rows []int64) {
-	together(len(rows), func(i int) {
-		for instance := range fleetSize {
-			t.read(ctx, i+instance, rows[i])
-		}
-	})
-}
 
 // prime caches rows before the failure begins.
 func (t *trial) prime(ctx context.Context, rows []int64) {
