@@ -42,9 +42,17 @@ type Drill struct {
 	// configure turns on what Seawall needs beyond its defaults. It may be nil.
 	configure func(originClient, *cacheConfig, *seawall.OriginConfig)
 
+	alone      bool // one instance has the whole budget, and all the traffic
 	clients    clientSettings
 	queryDelay time.Duration // zero: usualQueryDelay
 	replica    bool          // loads read the replica
+}
+
+func (d Drill) instances() int {
+	if d.alone {
+		return 1
+	}
+	return fleetSize
 }
 
 func (d Drill) delay() time.Duration { return cmp.Or(d.queryDelay, usualQueryDelay) }

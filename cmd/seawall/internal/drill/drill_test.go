@@ -152,7 +152,7 @@ func TestHiccupCatchesACacheThatShedsReads(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s, shortQueue := embeddedEnv(t), hiccup
 		s.startStore = func(d Drill) (storeServer, error) { return impatientServer{newMemoryServer(d.clients)}, nil }
-		shortQueue.configure = func(_ originClient, _ *cacheConfig, cfg *seawall.OriginConfig) { cfg.MaxQueue = 16 }
+		shortQueue.configure = func(_ originClient, _ *cacheConfig, cfg *seawall.OriginConfig) { cfg.MaxQueue = 1024 }
 		wantBroken(t, s, shortQueue, seawallSide, "reads failed, the first with: seawall: origin overloaded")
 	})
 }

@@ -113,7 +113,7 @@ var originFailure = Drill{
 
 		t.origin.down.Store(false)
 		// These rows were never cached, so each instance has to get through to the database.
-		recovered := everyInstance(ctx, func(instance int) bool { return t.read(ctx, instance, productCount-int64(instance)).right() })
+		recovered := t.everyInstance(ctx, func(instance int) bool { return t.read(ctx, instance, productCount-int64(instance)).right() })
 		t.expect(recovered, "loads had not resumed %v after the database came back", waitLimit)
 		return nil
 	},

@@ -30,13 +30,19 @@ const (
 	hiccupReads  = hiccupRate * 3 / 2
 	hiccupStart  = hiccupRate / 4         // the read at which the store stops
 	hiccupLength = 300 * time.Millisecond // longer than Seawall's default timeout
+	// hiccupRows is more than are read during the stall, so that those reads share no load.
+	hiccupRows = 3000
 )
 
+// One instance takes all of hiccup's reads. Spread over the fleet, they would fit in even a short queue.
 var hiccup = Drill{
 	name: "hiccup", story: "The cache store stops for 300 ms", headline: failedReads,
-	clients: defaultClients, queryDelay: 10 * time.Millisecond,
+	alone: true, clients: defaultClients, queryDelay: 10 * time.Millisecond,
 	play: func(ctx context.Context, t *trial) (err error) {
-		rows := ids(1, productCount)
+		if err := t.create(ctx, ids(productCount+1, hiccupRows-productCount)); err != nil {
+			return err
+		}
+		rows := ids(1, hiccupRows)
 		t.prime(ctx, rows)
 		var stall sync.WaitGroup
 		t.measure(ctx, func() {
@@ -58,7 +64,7 @@ var hiccup = Drill{
 }
 
 func (t *trial) expectHitsAgain(ctx context.Context, id int64) {
-	resumed := everyInstance(ctx, func(instance int) bool {
+	resumed := t.everyInstance(ctx, func(instance int) bool {
 		before := t.origin.queries.Load()
 		return t.read(ctx, instance, id).right() && t.origin.queries.Load() == before
 	})

@@ -68,7 +68,7 @@ func (s *env) openStore(ctx context.Context) (err error) {
 		return err
 	}
 	s.undo.add(s.rdb.Close)
-	s.startStore = func(d Drill) (storeServer, error) { return s.newRedisServer(d.clients) }
+	s.startStore = func(d Drill) (storeServer, error) { return s.newRedisServer(d) }
 	if err := s.checkRedis(ctx); err != nil {
 		return fmt.Errorf("cannot drill on %s: %w", s.options.Redis, err)
 	}
@@ -90,7 +90,8 @@ func (s *env) openDatabase(ctx context.Context) (err error) {
 	if s.products, err = s.createTable(ctx, "products", &s.undo); err != nil {
 		return fmt.Errorf("cannot create a table in %s: %w", s.database, err)
 	}
-	return s.openPools(ctx)
+	s.undo.add(s.closePools)
+	return nil
 }
 
 func (s *env) temporarySQLite() (*connect.Database, error) {

@@ -9,34 +9,45 @@ import (
 	"time"
 )
 
-const (
-	// poolSize holds plain cache-aside to the same load on the database as the budget holds Seawall.
-	poolSize = budget / fleetSize
-	// otherQueryInterval is the time between two of the application's other queries, in the whole fleet.
-	otherQueryInterval = 5 * time.Millisecond
-)
+// otherQueryInterval is the time between two of the application's other queries, in the whole fleet.
+const otherQueryInterval = 5 * time.Millisecond
 
-// openPools gives each instance its pool, which both sides use in turn.
-func (s *env) openPools(ctx context.Context) error {
-	for range fleetSize {
+// openPools gives each instance a pool as large as its share of the budget, which holds plain cache-aside
+// to the same load on the database as Seawall. The pools last until a drill has another number of instances.
+func (s *env) openPools(ctx context.Context, instances int) error {
+	if len(s.pools) == instances {
+		return nil
+	}
+	if err := s.closePools(); err != nil {
+		return err
+	}
+	size := budget / instances
+	for range instances {
 		pool := sql.OpenDB(s.database.Connector)
-		s.undo.add(pool.Close)
-		pool.SetMaxOpenConns(poolSize)
-		pool.SetMaxIdleConns(poolSize)
-		if err := connectAll(ctx, pool); err != nil {
+		s.pools = append(s.pools, pool)
+		pool.SetMaxOpenConns(size)
+		pool.SetMaxIdleConns(size)
+		if err := connectAll(ctx, pool, size); err != nil {
 			return fmt.Errorf("cannot open %d connections to %s: %w", budget, s.database, err)
 		}
-		s.pools = append(s.pools, pool)
 	}
 	return nil
 }
 
+func (s *env) closePools() (err error) {
+	for _, pool := range s.pools {
+		err = errors.Join(err, pool.Close())
+	}
+	s.pools = nil
+	return err
+}
+
 // connectAll fills a pool, so that the side which goes first does not pay for connecting.
-func connectAll(ctx context.Context, pool *sql.DB) error {
+func connectAll(ctx context.Context, pool *sql.DB, size int) error {
 	ctx, cancel := context.WithTimeout(ctx, waitLimit)
 	defer cancel()
 	var held undoList
-	for range poolSize {
+	for range size {
 		conn, err := pool.Conn(ctx)
 		if err != nil {
 			return errors.Join(err, held.run())
@@ -55,7 +66,7 @@ func (t *trial) startOtherQueries(ctx context.Context) (stop func()) {
 		ticker := time.NewTicker(otherQueryInterval)
 		defer ticker.Stop()
 		for number := 0; ; number++ {
-			running.Go(func() { t.meter.countOtherQuery(otherQuery(ctx, t.env.pools[number%fleetSize])) })
+			running.Go(func() { t.meter.countOtherQuery(otherQuery(ctx, t.env.pools[number%len(t.fleet)])) })
 			select {
 			case <-ticker.C:
 			case <-stopped:

@@ -73,7 +73,7 @@ func (t *trial) readEach(ctx context.Context, rows []int64, readers int) (wrong 
 // readEverywhere reads each row on every instance.
 func (t *trial) readEverywhere(ctx context.Context, rows []int64) {
 	together(len(rows), func(i int) {
-		for instance := range fleetSize {
+		for instance := range t.fleet {
 			t.read(ctx, i+instance, rows[i])
 		}
 	})

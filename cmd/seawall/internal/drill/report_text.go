@@ -49,7 +49,7 @@ var pairHeading = fmt.Sprintf(pairFormat, "Plain", "", "Seawall")
 
 // WriteTable writes the report for people, within 100 columns.
 func (r *Report) WriteTable(w io.Writer) {
-	fmt.Fprintf(w, "\nEach failure hit %d application instances twice: with plain cache-aside, then with Seawall.\n", fleetSize)
+	fmt.Fprintf(w, "\nEach failure hit the application twice: with plain cache-aside, then with Seawall.\n")
 	fmt.Fprintf(w, "Store:    %s\nDatabase: %s\n\n", r.storeLabel, r.databaseLabel)
 	r.writeHeadlines(w)
 	r.writeCosts(w)

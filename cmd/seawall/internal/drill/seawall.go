@@ -24,7 +24,10 @@ func seawallSide(t *trial, number int) (instance, error) {
 	}
 	origin := t.originClient(number)
 	// The queue, the leases and the timeouts keep their defaults, which are what most users get.
-	originConfig := seawall.OriginConfig{Fleet: &seawall.FleetConfig{MaxInstances: fleetSize, MaxConcurrent: budget}, Logger: quiet}
+	originConfig := seawall.OriginConfig{Logger: quiet}
+	if !t.drill.alone { // one instance's default is the budget
+		originConfig.Fleet = &seawall.FleetConfig{MaxInstances: fleetSize, MaxConcurrent: budget}
+	}
 	cfg := cacheConfig{
 		Name: "product", Store: store, Logger: quiet,
 		Load: origin.loader(origin.replica), LoadMany: origin.loadMany,

@@ -20,23 +20,23 @@ import (
 )
 
 const (
-	redisPoolSize = 8 // for each instance
-	unlinkBatch   = 500
+	redisConnections = 64 // in the pools of all the instances
+	unlinkBatch      = 500
 )
 
 // A redisServer is the user's Redis, under the run's prefix.
 type redisServer struct {
-	env     *env
-	proxy   *faultproxy.Proxy // nil unless the store is to fail
-	clients clientSettings
-	keys    keyLog
-	undo    undoList
+	env   *env
+	proxy *faultproxy.Proxy // nil unless the store is to fail
+	drill Drill
+	keys  keyLog
+	undo  undoList
 }
 
-func (s *env) newRedisServer(clients clientSettings) (*redisServer, error) {
-	r := &redisServer{env: s, clients: clients, keys: keyLog{prefix: s.name + ":", seen: map[string]bool{}}}
+func (s *env) newRedisServer(d Drill) (*redisServer, error) {
+	r := &redisServer{env: s, drill: d, keys: keyLog{prefix: s.name + ":", seen: map[string]bool{}}}
 	r.undo.add(r.removeKeys)
-	if clients != patientClients {
+	if d.clients != patientClients {
 		proxy, err := faultproxy.Start(s.options.Redis.Options().Addr)
 		if err != nil {
 			return nil, err
@@ -56,7 +56,7 @@ func (s *env) checkRedis(ctx context.Context) (err error) {
 	if strings.Contains(info, "cluster_enabled:1") {
 		return errors.New("it is a node of a Cluster, and the drill needs a standalone server")
 	}
-	r, err := s.newRedisServer(patientClients)
+	r, err := s.newRedisServer(Drill{})
 	if err != nil {
 		return err
 	}
@@ -77,14 +77,14 @@ func (r *redisServer) client() *redis.Client {
 	if r.proxy != nil {
 		options.Addr = r.proxy.Addr()
 	}
-	switch r.clients {
+	switch r.drill.clients {
 	case patientClients:
 		tryOnce(options, longStoreTimeout)
 	case failFastClients:
 		tryOnce(options, shortStoreTimeout)
 	case defaultClients:
 	}
-	options.PoolSize = redisPoolSize
+	options.PoolSize = redisConnections / r.drill.instances()
 	options.PipelinePoolSize = -1 // pipelines share that pool
 	// A command that Ctrl-C abandoned could write its key after the keys had been removed.
 	options.ContextTimeoutEnabled = false
@@ -103,7 +103,7 @@ func (r *redisServer) plainClient() keyValue { return redisKeyValue{r.client(), 
 
 func (r *redisServer) seawallClient() (seawall.Store, error) {
 	cfg := redisstore.Config{Prefix: r.env.name, Logger: quiet}
-	if r.clients == patientClients {
+	if r.drill.clients == patientClients {
 		cfg.Timeout, cfg.MarkerTTL = longStoreTimeout, longTTL
 	}
 	s, err := redisstore.New(r.client(), cfg)

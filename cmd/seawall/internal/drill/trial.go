@@ -70,6 +70,9 @@ func (s *env) try(ctx context.Context, d Drill, start side) (_ *trial, err error
 }
 
 func (t *trial) setUp(ctx context.Context, start side) (err error) {
+	if err := t.env.openPools(ctx, t.drill.instances()); err != nil {
+		return err
+	}
 	t.origin = &origin{primary: t.env.products, replica: t.env.products, delay: t.drill.delay(), meter: &t.meter}
 	if err := t.origin.primary.reset(ctx); err != nil {
 		return err
@@ -83,7 +86,7 @@ func (t *trial) setUp(ctx context.Context, start side) (err error) {
 		return err
 	}
 	t.undo.add(t.store.close)
-	for number := range fleetSize {
+	for number := range t.drill.instances() {
 		started, err := start(t, number)
 		if err != nil {
 			return err
@@ -117,7 +120,7 @@ func (t *trial) ttl() time.Duration {
 }
 
 // instance spreads any numbers over the fleet.
-func (t *trial) instance(number int) instance { return t.fleet[number%fleetSize] }
+func (t *trial) instance(number int) instance { return t.fleet[number%len(t.fleet)] }
 
 // prime caches rows before the failure begins.
 func (t *trial) prime(ctx context.Context, rows []int64) {
@@ -149,6 +152,14 @@ func (t *trial) sell(ctx context.Context, rows ...int64) error {
 	return nil
 }
 
+// create adds rows that no cache has been asked for.
+func (t *trial) create(ctx context.Context, rows []int64) error {
+	for _, id := range rows {
+		_ = t.ledger.record(id, func(int64) error { return nil })
+	}
+	return t.origin.primary.insert(ctx, rows...)
+}
+
 // eventually polls, and reports whether the condition came true within waitLimit.
 func eventually(ctx context.Context, condition func() bool) bool {
 	ctx, cancel := context.WithTimeout(ctx, waitLimit)
@@ -162,8 +173,8 @@ func eventually(ctx context.Context, condition func() bool) bool {
 }
 
 // everyInstance reports whether the condition comes true for each instance.
-func everyInstance(ctx context.Context, condition func(instance int) bool) bool {
-	for instance := range fleetSize {
+func (t *trial) everyInstance(ctx context.Context, condition func(instance int) bool) bool {
+	for instance := range t.fleet {
 		if !eventually(ctx, func() bool { return condition(instance) }) {
 			return false
 		}
