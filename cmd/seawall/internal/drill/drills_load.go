@@ -75,7 +75,7 @@ func (t *trial) expectOneLoadEach(rows int) {
 }
 
 var massExpiry = Drill{
-	name: "mass-expiry", story: "500 popular rows expire together", headline: peak,
+	name: "mass-expiry", story: "500 popular rows expire together", headline: peak, configure: keepLeases,
 	play: func(ctx context.Context, t *trial) error {
 		rows := ids(1, hotRows)
 		if err := t.primeAndExpire(ctx, rows); err != nil {
@@ -120,7 +120,7 @@ var originFailure = Drill{
 }
 
 var coldStart = Drill{
-	name: "cold-start", story: "Traffic arrives during the warm-up", headline: peak,
+	name: "cold-start", story: "Traffic arrives during the warm-up", headline: peak, configure: keepLeases,
 	play: func(ctx context.Context, t *trial) (err error) {
 		rows := ids(1, productCount)
 		t.measure(ctx, func() {

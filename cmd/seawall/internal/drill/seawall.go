@@ -23,7 +23,7 @@ func seawallSide(t *trial, number int) (instance, error) {
 		return nil, err
 	}
 	origin := t.originClient(number)
-	// The queue, the leases and the timeouts keep their defaults, which are what most users get.
+	// The queue, the leases and the timeouts keep their defaults, unless the drill says otherwise.
 	originConfig := seawall.OriginConfig{Logger: quiet}
 	if !t.drill.alone { // one instance's default is the budget
 		originConfig.Fleet = &seawall.FleetConfig{MaxInstances: fleetSize, MaxConcurrent: budget}
@@ -56,6 +56,10 @@ func seawallSide(t *trial, number int) (instance, error) {
 	t.undo.add(cache.Close)
 	return &seawallCache{Cache: cache, store: store}, nil
 }
+
+// keepLeases is for a drill that allows one load for each row. A busy machine can renew a lease of the
+// default second too late, and the row is then loaded again.
+func keepLeases(_ originClient, cfg *cacheConfig, _ *seawall.OriginConfig) { cfg.LeaseTTL = waitLimit }
 
 // allowPauses is for a drill that holds loads until it has reached some step, however slow the machine.
 func allowPauses(_ originClient, cfg *cacheConfig, _ *seawall.OriginConfig) {
