@@ -329,10 +329,11 @@ func (l *link) RoundTrip() time.Duration { return time.Duration(l.roundTrip.Load
 // stall cuts the link as a server does that may soon be back.
 func (l *link) stall() (end, giveUp func()) {
 	over, givenUp := make(chan struct{}), make(chan struct{})
-	l.outage.Store(&store.Outage{Cause: store.ErrUnavailable, Over: over, GivenUp: givenUp})
+	outage := &store.Outage{Cause: store.ErrUnavailable, Over: over, GivenUp: givenUp}
+	l.outage.Store(outage)
 	l.cut.Store(true)
 	return func() {
-		l.cut.Store(false)
+		l.cut.Store(l.outage.Load() != outage) // a later stall goes on
 		close(over)
 	}, func() { close(givenUp) }
 }

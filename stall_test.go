@@ -97,6 +97,23 @@ func TestStoreThatKeepsComingBackDoesNotKeepAReadFromTheOrigin(t *testing.T) {
 	})
 }
 
+func TestShedReadOutlastsManyStallsInARow(t *testing.T) {
+	inFakeTime(t, func(t *testing.T, w *world) {
+		p := w.busyOrigin(seawall.OriginConfig{MaxWait: time.Millisecond})
+		end, _ := p.link.stall()
+		read := p.async(t.Context(), 1)
+		for range 10 {
+			time.Sleep(300 * time.Millisecond)
+			last := end
+			end, _ = p.link.stall()
+			last()
+		}
+		time.Sleep(300 * time.Millisecond)
+		end()
+		read.want(1)
+	})
+}
+
 func TestStallUnderMaxStalenessLastsUntilTheWatermarkIsGood(t *testing.T) {
 	inFakeTime(t, func(t *testing.T, w *world) {
 		stop := w.relay()

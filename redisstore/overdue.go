@@ -2,6 +2,7 @@ package redisstore
 
 import (
 	"context"
+	"runtime"
 	"slices"
 	"time"
 
@@ -13,7 +14,7 @@ import (
 
 // A batch can be late for four reasons, and only the last fails it:
 //
-//   - This process was paused. The lane's timer is then late too, and the wait starts again.
+//   - This process was paused, or is short of CPU. The lane's timer is late too, and the wait starts again.
 //   - Its reply is large. At half the timeout the server is asked, on another connection, for the sizes.
 //   - Its connection is bad. The server answers that question, and the batch is sent again.
 //   - The server is gone: it has answered nothing at all for a whole timeout.
@@ -41,6 +42,10 @@ func (l *lane) watchAt(at mono.Instant) {
 }
 
 func (l *lane) watch() {
+	if mono.Now() >= l.node.silentFrom(0) {
+		// A timer jumps the scheduler's queue. In a process that is short of CPU, the reply may be waiting in it.
+		runtime.Gosched()
+	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	n, now := l.node, mono.Now()

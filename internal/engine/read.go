@@ -10,6 +10,7 @@ import (
 	"github.com/seawall-go/seawall/internal/base/mono"
 	"github.com/seawall-go/seawall/internal/entry"
 	"github.com/seawall-go/seawall/internal/flight"
+	"github.com/seawall-go/seawall/internal/gate"
 	"github.com/seawall-go/seawall/internal/local"
 	"github.com/seawall-go/seawall/internal/store"
 	"github.com/seawall-go/seawall/internal/trust"
@@ -21,9 +22,12 @@ const (
 	behindPause   = 20 * time.Millisecond
 )
 
-// maxOutages is how many times a read goes back to a store that has failed it. One that keeps coming back
-// only to fail must not keep the read from the origin.
-const maxOutages = 3
+// A read gives up its place at the origin for at most maxOutages outages that end: a store that keeps coming
+// back only to fail must not keep it from there. A read that the origin turns away has no place to lose.
+const (
+	maxOutages     = 3
+	maxShedOutages = 30
+)
 
 // Source says where an answer came from.
 type Source byte
@@ -67,8 +71,9 @@ type Read struct {
 	Err          error
 
 	ticket  local.Ticket
-	noEntry bool // the store had nothing at all for the key
-	outages int  // that it has met
+	noEntry bool          // the store had nothing at all for the key
+	outage  *store.Outage // that it met in this round
+	outages int           // in all
 	done    bool
 }
 
@@ -135,7 +140,7 @@ func (e *Engine) look(ctx context.Context, reads []*Read, window time.Duration, 
 	for _, r := range reads {
 		bypass, floor := e.UseStore(r.Text)
 		r.Bypass, r.Floor, r.noEntry = bypass, r.Floor.Max(floor), false
-		r.Outage = nil
+		r.Outage, r.outage = nil, nil
 		if bypass == trust.StoreDown || bypass == trust.WatermarkOld {
 			r.meet(e.Outage())
 		}
@@ -171,10 +176,22 @@ func (e *Engine) look(ctx context.Context, reads []*Read, window time.Duration, 
 
 // meet lets the read go back to the store when an outage ends. The outage may be nil.
 func (r *Read) meet(outage *store.Outage) {
-	if outage != nil && r.outages < maxOutages {
-		r.Outage = outage
-		r.outages++
+	if outage == nil {
+		return
 	}
+	r.outage = outage
+	r.outages++
+	if r.outages <= maxOutages {
+		r.Outage = outage
+	}
+}
+
+// worthAwaiting returns the outage, if any, that a read waits for after this error of the origin's.
+func (r *Read) worthAwaiting(err error) *store.Outage {
+	if errors.Is(err, gate.ErrOverloaded) && r.outages <= maxShedOutages {
+		return r.outage
+	}
+	return r.Outage
 }
 
 // askFilter leaves out keys that have any entry: a marker or a lease means that the row may exist.
@@ -223,7 +240,7 @@ func (e *Engine) joinFlights(ctx context.Context, reads []*Read, many bool) {
 		switch outcome, shared, err := e.Flights.TakeResult(ctx, f, &r.Caller); {
 		case outcome != nil:
 			e.takeOutcome(r, outcome, shared)
-		case err != nil && !e.outlast(ctx, r.Outage):
+		case err != nil && !e.outlast(ctx, r.worthAwaiting(err)):
 			r.Err, r.done = err, true
 		}
 	}
