@@ -11,6 +11,7 @@ import (
 	"context"
 	"net"
 	"sync"
+	"sync/atomic"
 	"testing"
 
 	"github.com/redis/go-redis/v9"
@@ -27,7 +28,8 @@ type Service struct {
 	endpoints []string
 	ctx       context.Context
 	workers   sync.WaitGroup
-	scripts   sync.Map // the hash of a client's script to that of the script with its shim
+	losing    atomic.Bool
+	scripts   sync.Map // the hash of a client's script to its *script
 }
 
 // Start starts a stand-in, and the servers behind it.

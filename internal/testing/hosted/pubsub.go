@@ -2,6 +2,9 @@ package hosted
 
 import "slices"
 
+// LoseMessages makes PUBLISH succeed and reach nobody, or ends that.
+func (s *Service) LoseMessages(lose bool) { s.losing.Store(lose) }
+
 // subscribe gives each channel a connection to its shard. The replies come by way of those.
 func (c *session) subscribe(channels []string) frame {
 	if c.ShardedChannels && !oneSlot(channels) {

@@ -44,12 +44,22 @@ func luaSet(names []string) string {
 	return "{ " + set.String() + "}"
 }
 
-// withShim returns the script to run in place of a client's, and remembers the pair.
-func (s *Service) withShim(source string) string {
+// A script is what the service makes of one of a client's.
+type script struct {
+	refusal      string
+	source, hash string // with the shim
+}
+
+func (s *Service) learn(source string) *script {
+	hash := redis.NewScript(source).Hash()
+	if known, ok := s.scripts.Load(hash); ok {
+		return known.(*script)
+	}
 	before := fmt.Sprintf(shim, luaSet(s.NotInScripts), luaSet(keyless), s.DeclaredKeys, s.Replication, notInScript)
 	wrapped := strings.ReplaceAll(before, "\n", " ") + source
-	s.scripts.Store(redis.NewScript(source).Hash(), redis.NewScript(wrapped).Hash())
-	return wrapped
+	learnt := &script{refusal: s.readScript(source), source: wrapped, hash: redis.NewScript(wrapped).Hash()}
+	s.scripts.Store(hash, learnt)
+	return learnt
 }
 
 // admitScript returns the service's refusal of an EVAL or EVALSHA, or else puts the shim in it.
@@ -60,25 +70,25 @@ func (s *Service) admitScript(args, keys []string) (refusal string) {
 	case s.CrossSlot != "" && !oneSlot(keys):
 		return cmp.Or(s.ScriptCrossSlot, s.CrossSlot)
 	case args[0] == "EVAL":
-		if refusal = s.readScript(args[1]); refusal == "" {
-			args[1] = s.withShim(args[1])
-		}
-		return refusal
+		learnt := s.learn(args[1])
+		args[1] = learnt.source
+		return learnt.refusal
 	}
-	hash, known := s.scripts.Load(args[1])
+	learnt, known := s.scripts.Load(args[1])
 	if !known {
 		return "NOSCRIPT No matching script. Please use EVAL."
 	}
-	args[1] = hash.(string)
+	args[1] = learnt.(*script).hash
 	return ""
 }
 
 func (c *session) loadScript(source string) frame {
-	if refusal := c.readScript(source); refusal != "" {
-		return failure(refusal)
+	learnt := c.learn(source)
+	if learnt.refusal != "" {
+		return failure(learnt.refusal)
 	}
 	for shard := range c.Shards {
-		if reply := c.forward(shard, []string{"SCRIPT", "LOAD", c.withShim(source)}); reply.failed() {
+		if reply := c.forward(shard, []string{"SCRIPT", "LOAD", learnt.source}); reply.failed() {
 			return reply
 		}
 	}

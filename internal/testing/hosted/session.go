@@ -12,12 +12,15 @@ import (
 	"sync"
 )
 
-// A session is one client's connection. It runs that client's commands one at a time.
+// A session is one client's connection. Its commands reach each server in the order that they came.
 type session struct {
 	*Service
 	ctx      context.Context
 	hangUp   context.CancelFunc
 	endpoint int
+
+	replies []frame // held while the client is still sending, so that they count as pending
+	queue   []queued
 
 	setup      [][]string // commands that each of its connections to a server starts with
 	upstreams  map[string]*upstream
@@ -35,16 +38,17 @@ func (s *Service) serve(conn net.Conn, endpoint int) {
 	defer c.hangUp()
 	context.AfterFunc(c.ctx, func() { conn.Close() })
 
-	var replies []frame // held while the client is still sending, so that they count as pending
 	for in := bufio.NewReaderSize(conn, 256<<10); c.ctx.Err() == nil; {
 		request, err := readFrame(in)
 		if err != nil || len(request.items) == 0 {
 			return
 		}
-		replies = append(replies, c.answer(request, len(replies)+1))
+		reply := c.answer(request, len(c.replies)+1)
+		c.replies = append(c.replies, reply)
 		if in.Buffered() == 0 {
-			c.write(replies...)
-			replies, c.wrote = replies[:0], false
+			c.flush()
+			c.write(c.replies...)
+			c.replies, c.wrote = c.replies[:0], false
 		}
 	}
 }
@@ -92,6 +96,8 @@ func (c *session) answer(request frame, pending int) frame {
 		return c.scan(args)
 	case name == "SUBSCRIBE":
 		return c.subscribe(args[1:])
+	case name == "PUBLISH" && c.losing.Load():
+		return integer(0)
 	case name == "PUBLISH":
 		return c.forward(c.channelShard(args[1]), args)
 	case name == "SCRIPT" && subcommand == "LOAD" && len(args) == 3:
@@ -119,7 +125,7 @@ func (c *session) route(args []string) frame {
 	if shard = c.indexOf(keys[0]); c.EndpointEach && shard != c.endpoint {
 		return failure(fmt.Sprint("MOVED ", Slot(keys[0]), " ", c.endpoints[shard]))
 	}
-	return c.forward(shard, args)
+	return c.enqueue(shard, args)
 }
 
 // configure runs a command that sets the state of a connection.

@@ -3,6 +3,7 @@ package hosted
 import (
 	"context"
 	"net"
+	"slices"
 	"strconv"
 	"sync"
 	"testing"
@@ -71,6 +72,22 @@ func (s *Shard) Save() {
 	s.t.Helper()
 	if err := s.Server.Client(s.t).Save(s.t.Context()).Err(); err != nil {
 		s.t.Fatal(err)
+	}
+}
+
+// AwaitWrite waits until a key that matches has been written twice, so that a heartbeat, say, has been
+// both stored and answered since the call.
+func (s *Shard) AwaitWrite(pattern string) {
+	s.t.Helper()
+	ctx, rdb := s.t.Context(), s.Server.Client(s.t)
+	keys := rdb.Keys(ctx, pattern).Val()
+	if len(keys) == 0 {
+		s.t.Fatalf("the shard has no key like %s", pattern)
+	}
+	key := slices.Min(keys)
+	for range 2 {
+		before := rdb.Dump(ctx, key).Val()
+		testserver.Eventually(s.t, "a write to "+key, func() bool { return rdb.Dump(ctx, key).Val() != before })
 	}
 }
 

@@ -2,6 +2,7 @@ package hosted
 
 import (
 	"bufio"
+	"bytes"
 	"context"
 	"io"
 	"net"
@@ -9,8 +10,8 @@ import (
 )
 
 var (
-	plainReads  = commands("EXISTS,GET,GETRANGE,HGET,HGETALL,HMGET,MGET,PTTL,STRLEN,TTL,TYPE")
-	plainWrites = commands("DEL,HSET,SET,UNLINK")
+	plainReads = commands("EXISTS,GET,GETRANGE,HGET,HGETALL,HMGET,MGET,PTTL,STRLEN,TTL,TYPE")
+	writes     = commands("DEL,EVAL,EVALSHA,HSET,SET,UNLINK")
 )
 
 // An upstream is a session's connection to a server.
@@ -19,6 +20,7 @@ type upstream struct {
 	close context.CancelFunc
 	conn  net.Conn
 	in    *bufio.Reader
+	out   bytes.Buffer // queued commands
 }
 
 func (u *upstream) send(args ...string) error {
@@ -59,13 +61,62 @@ func (c *session) connect(life context.Context, addr string, setup [][]string) (
 	return u, nil
 }
 
-// forward runs a command on a shard. If the shard is down, it does what the service does in a failover.
-func (c *session) forward(index int, args []string) frame {
+// A queued command travels with the rest of its pipeline, which spares a round trip for each.
+type queued struct {
+	reply int // its index in the session's replies
+	shard *Shard
+	addr  string
+	args  []string
+	via   *upstream
+}
+
+// enqueue is forward, but may leave the reply to flush.
+func (c *session) enqueue(index int, args []string) frame {
 	shard := c.Shards[index]
-	addr := shard.Server.Addr
-	if c.toReplica(args[0]) {
-		addr = shard.replica.Addr
+	addr := c.serverFor(shard, args[0])
+	u := c.upstreams[addr]
+	if u == nil || u.ctx.Err() != nil {
+		c.flush()
+		return c.run(shard, addr, args)
 	}
+	u.out.WriteString(bulks(args...).raw)
+	c.queue = append(c.queue, queued{len(c.replies), shard, addr, args, u})
+	return frame{}
+}
+
+func (c *session) flush() {
+	for _, u := range c.upstreams {
+		_, _ = u.out.WriteTo(u.conn) // reading the replies finds out
+	}
+	var failed []queued
+	for _, q := range c.queue {
+		var err error
+		if c.replies[q.reply], err = readFrame(q.via.in); err != nil {
+			q.via.close()
+			failed = append(failed, q)
+		}
+	}
+	c.queue = c.queue[:0]
+	for _, q := range failed {
+		c.replies[q.reply] = c.run(q.shard, q.addr, q.args)
+	}
+}
+
+// forward runs a command on a shard.
+func (c *session) forward(index int, args []string) frame {
+	c.flush()
+	return c.run(c.Shards[index], c.serverFor(c.Shards[index], args[0]), args)
+}
+
+func (c *session) serverFor(shard *Shard, name string) (addr string) {
+	if c.toReplica(name) {
+		return shard.replica.Addr
+	}
+	return shard.Server.Addr
+}
+
+// run waits for a reply. If the shard is down, it does what the service does in a failover.
+func (c *session) run(shard *Shard, addr string, args []string) frame {
 	for c.ctx.Err() == nil {
 		life, back := shard.state()
 		switch {
@@ -109,7 +160,7 @@ func (c *session) try(life context.Context, addr string, args []string) (reply f
 }
 
 func (c *session) toReplica(name string) bool {
-	c.wrote = c.wrote || slices.Contains(plainWrites, name)
+	c.wrote = c.wrote || slices.Contains(writes, name)
 	switch isRead := slices.Contains(plainReads, name); {
 	case !c.Replica:
 		return false
