@@ -3,6 +3,7 @@ package redisstore
 import (
 	"context"
 	"crypto/rand"
+	"strings"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -24,9 +25,7 @@ func (n *node) settle(ctx context.Context, requests []request) []reply {
 			wake = append(wake, r.head...)
 		}
 	}
-	if len(wake) > 0 {
-		_ = n.publish(ctx, n.backend.keys.Wake(), wake) // the waiters also poll
-	}
+	_ = n.publish(ctx, n.backend.keys.Wake(), wake) // the waiters also poll
 	return replies
 }
 
@@ -34,21 +33,22 @@ func (n *node) invalidate(ctx context.Context, requests []request) []reply {
 	b := n.backend
 	replies := n.evalEntries(ctx, invalidateScript, requests,
 		b.keys.Wake(), b.keys.Drop(), b.cfg.MarkerTTL.Milliseconds(), b.view.Load().unheeded)
-	var message []byte
+	var drop, wake []byte
 	for i, r := range replies {
-		if r.body != "" {
-			message = rediskeys.AppendNotice(message, requests[i].key)
+		if strings.Contains(r.body, "d") {
+			drop = rediskeys.AppendNotice(drop, requests[i].key)
+		}
+		if strings.Contains(r.body, "w") {
+			wake = rediskeys.AppendNotice(wake, requests[i].key)
 		}
 	}
-	if len(message) == 0 {
-		return replies
-	}
-	err := n.publish(ctx, b.keys.Drop(), message)
+	err := n.publish(ctx, b.keys.Drop(), drop)
+	_ = n.publish(ctx, b.keys.Wake(), wake) // the waiters also poll
 	if err != nil && !unanswered(err) {
 		n.send(ctx, b.markUnannounced(ctx))
 	}
 	for i := range replies {
-		if replies[i].body != "" {
+		if strings.Contains(replies[i].body, "d") {
 			replies[i].err = err
 		}
 	}
@@ -56,6 +56,9 @@ func (n *node) invalidate(ctx context.Context, requests []request) []reply {
 }
 
 func (n *node) publish(ctx context.Context, channel string, message []byte) error {
+	if len(message) == 0 {
+		return nil
+	}
 	cmd := redis.NewIntCmd(ctx, "publish", channel, message)
 	n.send(ctx, cmd)
 	return storeError(cmd.Err())

@@ -103,10 +103,10 @@ func (b *backend) layout(ctx context.Context) (map[*node]string, error) {
 		return nil, errNoTopology
 	}
 	primaries, layout := b.view.Load().histories, map[*node]string{}
-	for n := range primaries {
+	for n, history := range primaries {
 		if n.traits.Load().Hosted {
 			// It shows neither its shards nor their moves. Its SCAN is trusted to cover them.
-			layout[n] = n.toldHistory()
+			layout[n] = history
 			continue
 		}
 		beat, err := n.eval(ctx, heartbeatScript, 0)
@@ -172,7 +172,7 @@ func (b *backend) scan(ctx context.Context, primaries map[*node]string, cache st
 		var found []string
 		for cursor, first := uint64(0), true; first || cursor != 0; first = false {
 			cmd := redis.NewScanCmd(ctx, nil, "scan", cursor, "match", keytext.EscapeGlob(b.keys.Entry(cache, ""))+"*", "count", scanCount)
-			if err := n.do(ctx, cmd); err != nil {
+			if err := n.do(ctx, append(n.catchUp(ctx), cmd)...); err != nil {
 				return err
 			}
 			// Keys are visited a step late: Kvrocks skips a key if the last one that it gave has been deleted.
@@ -186,6 +186,17 @@ func (b *backend) scan(ctx context.Context, primaries map[*node]string, cache st
 		}
 	}
 	return nil
+}
+
+// catchUp returns what must go before a SCAN that a replica may answer. Upstash shows a connection all that
+// came before its own last write.
+func (n *node) catchUp(ctx context.Context) []redis.Cmder {
+	if !n.traits.Load().ReplicaReads {
+		return nil
+	}
+	write := n.command(ctx, clearedScript, 1, n.backend.keys.ProbeAt("scan"), 1) // a full server takes this too
+	inline(write)                                                                // if the server did not know it, it would be sent again after the SCAN
+	return []redis.Cmder{write}
 }
 
 // unlink returns a command for each key, so that Cluster can redirect each.

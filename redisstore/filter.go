@@ -30,12 +30,16 @@ var errNoHistory = errors.New("seawall: the store's history can't be read: it ne
 func (b *backend) Absent(ctx context.Context, cache string, keys []string, maxAge time.Duration) []bool {
 	requests, state := make([]request, len(keys)), b.keys.Filter(cache)
 	for i, key := range keys {
-		digest := bloom.DigestOf(key)
-		requests[i] = request{key: state, arg: appendMillis(append(make([]byte, 0, len(digest)+6), digest[:]...), maxAge)}
+		requests[i] = request{key: state, arg: absenceRequest(key, maxAge)}
 	}
 	absent := make([]bool, len(keys))
 	b.roundTrip(ctx, filterCheckLane, requests, func(i int, r reply, _ entry.Time) { absent[i] = r.body == "1" })
 	return absent
+}
+
+func absenceRequest(key string, maxAge time.Duration) []byte {
+	digest := bloom.DigestOf(key)
+	return appendMillis(append(make([]byte, 0, len(digest)+6), digest[:]...), maxAge)
 }
 
 // filterKeys returns the KEYS of a script on a filter.

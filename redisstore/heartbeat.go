@@ -6,6 +6,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"strconv"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -21,13 +22,27 @@ const (
 
 	// harmlessGap is the longest that a hosted service may be silent without that counting as a failover.
 	harmlessGap = 2 * time.Second
+	// clockGrain is how well the server's clock is known without TIME.
+	clockGrain = time.Millisecond
+	// rediscoverInterval bounds how long processes disagree about a hosted service that has been resharded.
+	rediscoverInterval = 30 * time.Second
 )
 
 // A beat is what one heartbeat found.
 type beat struct {
-	sent             mono.Instant
+	sent, answered   mono.Instant
+	clock            time.Duration // the server's, between the two
 	history, lineage string
 	unheeded         bool // no client of this server follows invalidations
+
+	// On a hosted service, lua/tick.lua knows the process by this name, and gave these answers, by hash tag.
+	process string
+	shards  map[string]tickAnswer
+}
+
+type tickAnswer struct {
+	at   int64
+	name string
 }
 
 // A pulse is the state of a node's heartbeats.
@@ -36,6 +51,7 @@ type pulse struct {
 	id          string
 	ticks       map[string]int64 // the time of the last that was answered, by hash tag
 	unannounced string           // that key's value, as last seen
+	discovered  mono.Instant
 	wasPrimary  bool
 	failures    int // in a row
 }
@@ -64,7 +80,11 @@ func (p *pulse) next() time.Duration {
 	p.breaker.answered.Store(mono.Now())
 	// Those whom the breaker lets go must find the new history.
 	p.update(func(h *health) {
-		if h.probed && h.history != found.history {
+		switch {
+		case !h.probed || h.history == found.history:
+		case found.lineage != "" && found.lineage == h.lineage && found.history != historyReplica && h.linkHistory == h.history:
+			h.linkHistory = found.history // the server has only taken a new name
+		default:
 			async.Nudge(p.relink)
 			async.Nudge(p.backend.remap)
 		}
@@ -109,24 +129,25 @@ func (p *pulse) markProbed(h *health) {
 func (p *pulse) ask() (found beat, err error) {
 	ctx, cancel := context.WithTimeout(p.ctx, slowFactor*p.backend.cfg.Timeout+p.pace.allowance())
 	defer cancel()
-	if p.doubtTraits.Swap(false) {
+	if p.doubtTraits.Swap(false) || p.traits.Load().Hosted && mono.Now().Sub(p.discovered) > rediscoverInterval {
 		if err := p.discover(ctx); err != nil {
 			p.doubtTraits.Store(true)
 			return found, err
 		}
+		p.discovered = mono.Now()
 	}
 	found.sent = mono.Now()
-	var clock time.Duration
 	if p.traits.Load().Hosted {
-		clock, err = p.tick(ctx, &found)
+		found.clock, err = p.tick(ctx, &found)
 	} else {
-		clock, err = p.look(ctx, &found)
+		found.clock, err = p.look(ctx, &found)
 	}
 	if err != nil {
 		return found, err
 	}
-	p.pace.noteBeat(mono.Now().Sub(found.sent))
-	p.clockOffset.Store(int64(clock) - int64(found.sent))
+	found.answered = mono.Now()
+	p.pace.noteBeat(found.answered.Sub(found.sent))
+	p.clockOffset.Store(int64(found.clock) - int64(found.sent))
 	p.checkUnannounced(ctx)
 	return found, nil
 }
@@ -164,29 +185,35 @@ func (p *pulse) tick(ctx context.Context, found *beat) (clock time.Duration, err
 	})
 	p.sendHere(ctx, cmds...)
 	names := sha256.New()
+	found.process, found.shards = p.id, make(map[string]tickAnswer, len(tags))
 	for i, cmd := range cmds {
 		reply, err := cmd.(*redis.StringSliceCmd).Result()
 		if err != nil {
 			return 0, err
 		}
 		p.ticks[tags[i]] = number(reply[0]) / 1000
+		found.shards[tags[i]] = tickAnswer{p.ticks[tags[i]], reply[1]}
 		clock = max(clock, time.Duration(number(reply[0]))*time.Microsecond)
 		fmt.Fprintln(names, reply[1])
 	}
 	found.history = fmt.Sprintf("%.12x", names.Sum(nil))
-	return clock + time.Millisecond, nil // without TIME, it is known only to the millisecond
+	return clock + clockGrain, nil
 }
 
 func (n *node) harmlessGap() time.Duration { return max(harmlessGap, n.backend.cfg.Timeout) }
 
-// toldHistory is the history that scripts on a hosted service are told. It is empty if a failover could have
-// come and gone since the last heartbeat.
+// toldHistory is the history that scripts on a hosted service are told, behind the time on the server's clock
+// from which a failover could have come and gone. The script judges that, because a proxy may hold it through one.
 func (n *node) toldHistory() string {
-	if last := n.told.Load(); last != nil && mono.Now().Sub(last.sent) < n.harmlessGap() {
-		return last.history
+	last := n.told.Load()
+	if last == nil {
+		return "0 "
 	}
-	return historyDenied
+	return strconv.FormatInt((last.clock+n.harmlessGap()).Milliseconds(), 10) + " " + last.history
 }
+
+// leastClock returns a time that the server's clock has certainly reached.
+func (b *beat) leastClock() time.Duration { return b.clock - 2*clockGrain + mono.Now().Sub(b.answered) }
 
 var errUnannounced = errors.New("a process that invalidates may not PUBLISH")
 

@@ -141,3 +141,58 @@ func TestWithoutINFOThereIsNoWatermark(t *testing.T) {
 	_, err = r.BeginFilter(t.Context(), r.Cache, 10, 0.1)
 	r.Is(err, errNoHistory)
 }
+
+func TestABackupIsNotARollback(t *testing.T) {
+	t.Parallel()
+	for name, start := range map[string]func(testing.TB, ...string) *testserver.RedisServer{"Redis": testserver.Redis, "Redis7": testserver.Redis7, "Valkey": testserver.Valkey} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			server := start(t)
+			r := open(t, server.Client(t), Config{})
+			r.Build()
+			for _, rename := range []func(testing.TB){server.Backup, server.FreeBacklog} {
+				build, p := r.Begin(), r.PublishNow(1)
+				rename(t)
+				r.Equal("the watermark is valid, and the filter refuses", []any{r.Mark().Valid, r.Refused("never")}, []any{true, 1})
+				r.Must(build.Commit(t.Context()))
+				r.Equal("the same name", r.Look().History == p.History, false)
+				r.Equal("the store goes on from the history before", r.Look().Continues(p.History), true)
+				r.PublishNow(2, "held")
+				r.Equal("after a publication", []bool{r.Look().Continues(p.History), r.In("held").Mark().Valid}, []bool{true, true})
+			}
+		})
+	}
+}
+
+// The primary is the same process throughout, as it is in a backup.
+func TestAFailbackIsARollback(t *testing.T) {
+	t.Parallel()
+	for name, synced := range map[string]bool{"after it has followed the other": true, "before it could": false} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			server := testserver.Redis(t)
+			other := server.Replica(t)
+			r := open(t, server.Client(t), Config{})
+			r.Build()
+			survivor := r.PublishNow(1)
+			replicated(t, server)
+			r.Must(other.Client(t).Do(t.Context(), "replicaof", "no", "one").Err())
+			link := testserver.Proxy(t, other.Addr)
+			if !synced {
+				link.Cut()
+			}
+			host, port, _ := strings.Cut(link.Addr(), ":")
+			r.do("replicaof", host, port)
+			if synced {
+				r.Must(other.Client(t).Set(t.Context(), r.key("copied"), "1", 0).Err())
+				r.Eventually("a write to be copied", func() bool { return r.do("exists", r.key("copied")) == int64(1) })
+				link.Cut()
+			}
+			r.sibling(other.Client(t), generous).Drop("never")
+			r.do("replicaof", "no", "one")
+
+			r.Equal("the store goes on from the history before", r.Look().Continues(survivor.History), false)
+			r.startedAfresh(survivor)
+		})
+	}
+}

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -21,6 +22,8 @@ import (
 const (
 	pingInterval = 200 * time.Millisecond
 	linkSilence  = 2 * time.Second
+	// echoGap is a wait for an echo that is long enough to have turned the local tier off.
+	echoGap = time.Second
 	// echoCache is the name under which a link publishes to itself. No cache can have it.
 	echoCache = "!echo"
 )
@@ -48,7 +51,7 @@ func (n *node) listen() {
 	for mono.Wait(n.ctx, n.firstProbe, time.Hour) == nil {
 		pause := probeInterval
 		if n.failure() == nil {
-			l := &link{node: n, following: n.backend.following.Load(), id: rand.Text(), subscribed: make(chan struct{}, 1)}
+			l := &link{node: n, following: n.backend.following.Load(), id: rand.Text(), began: mono.Now(), subscribed: make(chan struct{}, 1)}
 			if asked := l.run(); asked {
 				continue
 			} else if l.refused {
@@ -63,7 +66,8 @@ func (n *node) listen() {
 
 // A link is one subscription. It is trusted only once it has heard a message of its own, since a user may be
 // allowed to subscribe where nobody can publish. A proxy may answer pings by itself, so on a hosted service
-// the link is trusted only as far as the last message that it heard, and publishes one whenever it is quiet.
+// the link is trusted only up to when the last echo that it heard was sent. An echo bears the server's time,
+// so any process's will do, and a link publishes one only when nobody else has.
 type link struct {
 	*node
 	following  bool
@@ -71,8 +75,9 @@ type link struct {
 	subscribed chan struct{}
 	refused    bool
 
+	began     mono.Instant
 	ready     atomic.Bool // it is subscribed to invalidations
-	lastHeard mono.Atomic // zero until it has heard itself
+	lastHeard mono.Atomic // when that echo was sent; zero until it has heard itself
 }
 
 // run lasts until the link fails, or until it is asked to start again, which it reports.
@@ -92,8 +97,8 @@ func (l *link) run() (asked bool) {
 		defer cancel()
 		l.receive(ctx, sub)
 	})()
-	for began := mono.Now(); !asked && ctx.Err() == nil && sub.Ping(ctx, strconv.FormatInt(int64(mono.Now()), 10)) == nil; {
-		l.echo(ctx, began)
+	for !asked && ctx.Err() == nil && sub.Ping(ctx, strconv.FormatInt(int64(mono.Now()), 10)) == nil {
+		l.echo(ctx)
 		select {
 		case <-l.relink:
 			asked = true
@@ -108,15 +113,16 @@ func (l *link) run() (asked bool) {
 
 var errNoEcho = errors.New("what is published does not reach the subscribers")
 
-func (l *link) echo(ctx context.Context, began mono.Instant) {
+func (l *link) echo(ctx context.Context) {
 	heard, keys := l.lastHeard.Load(), l.backend.keys
 	if !l.ready.Load() || heard != 0 && (!l.traits.Load().Hosted || mono.Now().Sub(heard) < pingInterval) {
 		return
 	}
-	err := l.do(ctx, redis.NewIntCmd(ctx, "publish", keys.Drop(), rediskeys.AppendNotice(nil, keys.Entry(echoCache, l.id))))
+	echo := keys.Entry(echoCache, fmt.Sprint(l.id, " ", l.told.Load().leastClock().Microseconds()))
+	err := l.do(ctx, redis.NewIntCmd(ctx, "publish", keys.Drop(), rediskeys.AppendNotice(nil, echo)))
 	if errors.Is(err, store.ErrRefused) {
 		l.setDeaf(fmt.Errorf("PUBLISH: %w", err))
-	} else if err == nil && mono.Now().Sub(max(began, l.lastHeard.Load())) > linkSilence {
+	} else if err == nil && mono.Now().Sub(max(l.began, l.lastHeard.Load())) > linkSilence {
 		l.setDeaf(errNoEcho)
 	}
 }
@@ -153,10 +159,10 @@ func (l *link) receive(ctx context.Context, sub *redis.PubSub) {
 
 func (l *link) dispatch(message *redis.Message) {
 	b := l.backend
-	wake, own := message.Channel == b.keys.Wake(), false
+	wake := message.Channel == b.keys.Wake()
 	for notice := range b.keys.Notices(message.Payload) {
 		if notice.Cache == echoCache {
-			own = notice.Key == l.id
+			l.hear(notice.Key)
 			continue
 		}
 		for _, listener := range *b.listeners.Load() {
@@ -170,15 +176,28 @@ func (l *link) dispatch(message *redis.Message) {
 			}
 		}
 	}
+}
+
+// hear takes an echo as proof that all that was published before it has arrived.
+func (l *link) hear(echo string) {
+	id, clock, _ := strings.Cut(echo, " ")
 	now, last, hosted := mono.Now(), l.lastHeard.Load(), l.traits.Load().Hosted
-	if own || hosted && !wake && last != 0 && now.Sub(last) > pingInterval/4 {
-		l.lastHeard.Store(now)
-		if !hosted {
-			now = mono.Forever
-		}
-		l.update(func(v *health) { v.provenUntil = now })
-		l.setDeaf(nil)
+	sent := now
+	if hosted {
+		sent = min(now, mono.Instant(int64(time.Duration(number(clock))*time.Microsecond)-l.clockOffset.Load()))
 	}
+	if id != l.id && (!hosted || last == 0) || sent <= last {
+		return
+	}
+	if now.Sub(max(l.began, last)) > echoGap {
+		l.backend.dropAll() // the echoes in between may have been lost, and invalidations with them
+	}
+	l.lastHeard.Store(sent)
+	if !hosted {
+		sent = mono.Forever
+	}
+	l.update(func(v *health) { v.provenUntil = sent })
+	l.setDeaf(nil)
 }
 
 // setDeaf logs why the local tier can't be used, or that it can again.

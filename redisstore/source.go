@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/seawall-go/seawall/internal/base/async"
 	"github.com/seawall-go/seawall/internal/base/lists"
 	"github.com/seawall-go/seawall/internal/base/mono"
 	"github.com/seawall-go/seawall/internal/entry"
@@ -98,8 +99,8 @@ func (b *backend) survey(ctx context.Context, source string) (store.Survey, erro
 	}
 	v := b.view.Load()
 	survey := store.Survey{History: v.history, Earlier: record.continued(v), Now: record.now, Database: record.database}
-	err = b.eachCheckpoint(v, source, func(n *node, keys []string) error {
-		replies, err := n.evalEach(ctx, checkpointScript, 1, lists.Map(keys, func(key string) []any { return []any{key} })...)
+	err = b.eachPrimary(v, func(n *node, tags []string) error {
+		replies, err := n.evalEach(ctx, checkpointScript, 1, lists.Map(tags, func(tag string) []any { return []any{b.keys.Checkpoint(source, tag)} })...)
 		for _, reply := range replies {
 			if now, knows := b.viewOf(ctx, reply[0]); !knows || now.history != v.history {
 				return store.ErrHistoryChanged
@@ -139,13 +140,27 @@ func (b *backend) Publish(ctx context.Context, source string, p store.Publicatio
 		return store.ErrHistoryChanged
 	}
 	checkpoint := fmt.Sprint(int64(p.History), p.Position)
-	return b.eachCheckpoint(v, source, func(n *node, keys []string) error {
-		replies, err := n.evalEach(ctx, checkpointScript, 1, lists.Map(keys, func(key string) []any { return []any{key, v.histories[n], checkpoint} })...)
-		if slices.ContainsFunc(replies, func(reply []string) bool { return reply[0] != v.histories[n] }) {
-			return store.ErrHistoryChanged
-		}
-		return err
+	return b.eachPrimary(v, func(n *node, tags []string) error {
+		return n.writeCheckpoints(ctx, source, tags, v.histories[n], checkpoint)
 	})
+}
+
+func (n *node) writeCheckpoints(ctx context.Context, source string, tags []string, history, checkpoint string) error {
+	keys, last, keyCount := n.backend.keys, n.told.Load(), 1
+	operands := func(tag string) []any { return []any{keys.Checkpoint(source, tag), history, checkpoint} }
+	if last != nil && last.shards != nil {
+		keyCount = 3
+		operands = func(tag string) []any {
+			record, processes := keys.History(tag)
+			return []any{keys.Checkpoint(source, tag), record, processes, history, checkpoint, last.process, last.shards[tag].at, last.shards[tag].name}
+		}
+	}
+	replies, err := n.evalEach(ctx, checkpointScript, keyCount, lists.Map(tags, operands)...)
+	if slices.ContainsFunc(replies, func(reply []string) bool { return reply[0] != history }) {
+		async.Nudge(n.probe)
+		return store.ErrHistoryChanged
+	}
+	return err
 }
 
 func (b *backend) Forget(ctx context.Context, source string) error {
@@ -153,11 +168,13 @@ func (b *backend) Forget(ctx context.Context, source string) error {
 	if err := b.do(ctx, key, unlink(ctx, key)...); err != nil {
 		return err
 	}
-	return b.eachCheckpoint(b.view.Load(), source, func(n *node, keys []string) error { return n.do(ctx, unlink(ctx, keys...)...) })
+	return b.eachPrimary(b.view.Load(), func(n *node, tags []string) error {
+		return n.do(ctx, unlink(ctx, lists.Map(tags, func(tag string) string { return b.keys.Checkpoint(source, tag) })...)...)
+	})
 }
 
-// eachCheckpoint calls visit with each primary and the keys of its checkpoints: one, or one for each hidden shard.
-func (b *backend) eachCheckpoint(v *view, source string, visit func(n *node, keys []string) error) error {
+// eachPrimary calls visit with each primary and the hash tags of its checkpoints: one, or one for each hidden shard.
+func (b *backend) eachPrimary(v *view, visit func(n *node, tags []string) error) error {
 	if !b.routable.Load() {
 		return errNoTopology
 	}
@@ -168,7 +185,7 @@ func (b *backend) eachCheckpoint(v *view, source string, visit func(n *node, key
 		} else if err != nil {
 			return unavailable(err)
 		}
-		if err := visit(n, lists.Map(tags, func(tag string) string { return b.keys.Checkpoint(source, tag) })); err != nil {
+		if err := visit(n, tags); err != nil {
 			return err
 		}
 	}

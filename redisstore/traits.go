@@ -47,20 +47,10 @@ func (b *backend) Traits() (all store.Traits) {
 
 // discover sets the node's traits, in one round trip. It returns go-redis's own errors.
 func (n *node) discover(ctx context.Context) error {
-	keys, single := n.backend.keys, n.backend.cluster == nil
-	plain := redis.NewStringSliceCmd(ctx, "eval", sources[heartbeatScript.hash], 0)
-	info := redis.NewStringCmd(ctx, "info", "replication")
-	shard := func(keys ...any) redis.Cmder {
-		return redis.NewStringSliceCmd(ctx, append([]any{"eval", sources[shardScript.shardedHash], len(keys)}, keys...)...)
-	}
-	tags, _ := n.ownTags(spreadTags)
-	shards := lists.Map(tags, func(tag string) redis.Cmder { return shard(keys.ProbeAt(tag)) })
-	across := shard(keys.ProbeAt(spreadTags[0]), keys.ProbeAt(spreadTags[len(spreadTags)/2]))
-	cmds := append([]redis.Cmder{plain, info}, shards...)
-	var readBack []redis.Cmder
-	if single {
-		readBack = writeAndReadBack(ctx, keys.ProbeAt(rand.Text()))
-		cmds = append(append(cmds, across), readBack...)
+	p := n.newProbes(ctx)
+	cmds := append([]redis.Cmder{p.plain, p.info}, p.shards...)
+	if p.single {
+		cmds = append(append(cmds, p.across, p.variableKey), p.readBack...)
 	}
 	n.sendHere(ctx, cmds...)
 	for _, cmd := range cmds {
@@ -68,25 +58,68 @@ func (n *node) discover(ctx context.Context) error {
 			return cmd.Err()
 		}
 	}
-
-	answered := lists.Filter(shards, func(cmd redis.Cmder) bool { return cmd.Err() == nil })
-	if plain.Err() != nil && (len(answered) == 0 || !ruledOut(plain)) {
-		return plain.Err()
+	t, err := p.judge()
+	if err != nil {
+		return err
 	}
-	ids := slices.Compact(lists.Map(answered, func(cmd redis.Cmder) string { return cmd.(*redis.StringSliceCmd).Val()[0] }))
-	split := len(ids) > 1 || len(answered) > 0 && ruledOut(across)
-	// A user who may not run INFO at all is told to ask for it. The application's other users may have it,
-	// and all must name the history in one way.
-	hidden := plain.Err() != nil || plain.Val()[1] == historyDenied && !redis.HasErrorPrefix(info.Err(), "NOPERM")
-	t := store.Traits{Hosted: hidden || split}
-	t.Sharded = split || t.Hosted && !single
-	// A service that won't say that it is a primary may not always be one.
-	t.ReplicaReads = missedWrite(readBack) || info.Err() == nil && !strings.Contains(info.Val(), "role:")
-	if before := n.traits.Swap(&t); *before != t { //nolint:errorlint // Deaf is never set here
+	// A replica that keeps up, or a shard that is down, can hide from one round of probes.
+	before := n.traits.Load()
+	t.ReplicaReads, t.Sharded = t.ReplicaReads || before.ReplicaReads, t.Sharded || before.Sharded && t.Hosted
+	if n.traits.Store(&t); *before != t { //nolint:errorlint // Deaf is never set here
 		n.backend.cfg.Logger.Info("seawall: Redis is a hosted service, and Seawall keeps to its rules; docs/hosted.md has the limits",
 			"server", n.client.Options().Addr, "hides_failovers", t.Hosted, "hides_shards", t.Sharded, "reads_replicas", t.ReplicaReads)
 	}
 	return nil
+}
+
+// probes are the commands whose answers show a service's rules.
+type probes struct {
+	plain  *redis.StringSliceCmd // the heartbeat of a server without any
+	info   *redis.StringCmd
+	shards []redis.Cmder // lua/shard.lua, for each tag
+
+	single      bool        // the client is not a cluster's. Only then are the rest sent.
+	across      redis.Cmder // a script with keys in two slots
+	variableKey redis.Cmder // a script that holds the first shard's key in a variable
+	readBack    []redis.Cmder
+}
+
+func (n *node) newProbes(ctx context.Context) probes {
+	keys := n.backend.keys
+	eval := func(hash string, keys ...any) *redis.StringSliceCmd {
+		return redis.NewStringSliceCmd(ctx, append([]any{"eval", sources[hash], len(keys)}, keys...)...)
+	}
+	tags, _ := n.ownTags(spreadTags)
+	first, opposite := keys.ProbeAt(spreadTags[0]), keys.ProbeAt(spreadTags[len(spreadTags)/2])
+	return probes{
+		plain:       eval(heartbeatScript.hash),
+		info:        redis.NewStringCmd(ctx, "info", "replication"),
+		shards:      lists.Map(tags, func(tag string) redis.Cmder { return eval(shardScript.shardedHash, keys.ProbeAt(tag)) }),
+		single:      n.backend.cluster == nil,
+		across:      eval(shardScript.shardedHash, first, opposite),
+		variableKey: eval(readScript.hash, first),
+		readBack:    writeAndReadBack(ctx, keys.ProbeAt(rand.Text())),
+	}
+}
+
+func (p probes) judge() (t store.Traits, err error) {
+	answered := lists.Filter(p.shards, func(cmd redis.Cmder) bool { return cmd.Err() == nil })
+	if p.plain.Err() != nil && (len(answered) == 0 || !ruledOut(p.plain)) {
+		return t, p.plain.Err()
+	}
+	ids := slices.Compact(lists.Map(answered, func(cmd redis.Cmder) string { return cmd.(*redis.StringSliceCmd).Val()[0] }))
+	oneSlot := len(answered) > 0 && ruledOut(p.across)
+	// Tair's proxy reads a script's text. It may also answer a read from a replica, or from a cache of its own.
+	readsScripts := p.single && p.shards[0].Err() == nil && ruledOut(p.variableKey)
+	// A user who may not run INFO at all is told to ask for it. The application's other users may have it,
+	// and all must name the history in one way.
+	hidden := p.plain.Err() != nil || p.plain.Val()[1] == historyDenied && !redis.HasErrorPrefix(p.info.Err(), "NOPERM")
+	// For the same reason, a Cluster of one node shows its own history to either kind of client.
+	t.Hosted = hidden || readsScripts || len(ids) > 1 || oneSlot && len(answered) < len(p.shards)
+	t.Sharded = oneSlot || readsScripts || len(ids) > 1 || t.Hosted && !p.single
+	// A service that won't say that it is a primary may not always be one.
+	t.ReplicaReads = readsScripts || p.single && missedWrite(p.readBack) || p.info.Err() == nil && !strings.Contains(p.info.Val(), "role:")
+	return t, nil
 }
 
 // ruledOut reports whether a command was refused for what it is, and not for who sent it or when.
@@ -104,14 +137,14 @@ func writeAndReadBack(ctx context.Context, key string) []redis.Cmder {
 }
 
 func missedWrite(cmds []redis.Cmder) bool {
-	return len(cmds) > 0 && cmds[0].Err() == nil && slices.ContainsFunc(cmds[1:1+replicaProbes], func(read redis.Cmder) bool {
+	return cmds[0].Err() == nil && slices.ContainsFunc(cmds[1:1+replicaProbes], func(read redis.Cmder) bool {
 		return read.Err() == nil && read.(*redis.IntCmd).Val() == 0
 	})
 }
 
 // shardTags returns a hash tag for each of the shards that may be behind the node.
 func (n *node) shardTags() ([]string, error) {
-	if n.traits.Load().Sharded {
+	if t := n.traits.Load(); t.Hosted && t.Sharded {
 		return n.ownTags(spreadTags)
 	}
 	return n.ownTags(nil)

@@ -1,5 +1,5 @@
 -- What common.lua lists, on a service that keeps commands from scripts. The last argument of every script
--- is the history, which the client has from tick.lua.
+-- is the history, which the client has from tick.lua, behind the time until which it may be believed.
 
 local told = table.remove(ARGV)
 
@@ -31,7 +31,8 @@ local now_us = clock()
 local now = math.floor(now_us / 1000)
 
 local function history()
-  return told
+  local believed_until, name = string.match(told, '^(%d+) (.*)$')
+  return now < tonumber(believed_until) and name or ''
 end
 
 local function lineage()

@@ -3,7 +3,8 @@
 -- ARGV[1..3]  the channel that wakes waiters, the channel of the local tiers, the marker's TTL
 -- ARGV[4]     '1' if no primary had a subscriber to that second channel when it was last asked
 -- ARGV[4+i]   for KEYS[i]: wantHistory 1 | floor 8, if there is one
--- Returns     the history if any key asked for it, then for each key '', or '1' if the caller must announce it.
+-- Returns     the history if any key asked for it, then for each key what the caller must announce itself:
+--             'd' to the local tiers, and 'w' to the waiters.
 
 -- Floors use all 64 bits, which a Lua number can't hold, and Lua compares strings by locale.
 local function higher(a, b)
@@ -15,7 +16,7 @@ local function higher(a, b)
   return (a_high > b_high or a_high == b_high and a_low > b_low) and a or b
 end
 
-local replies, woken, wantHistory = { '' }, {}, false
+local replies, woken, awaited, wantHistory = { '' }, {}, {}, false
 for i, key in ipairs(KEYS) do
   local request, e = ARGV[i + 4], peek(key)
   local marker = {
@@ -27,16 +28,16 @@ for i, key in ipairs(KEYS) do
     put(key, marker)
   end
   if e.awaited then
-    woken[#woken + 1] = key
+    woken[#woken + 1], awaited[i] = key, true
   end
   wantHistory = wantHistory or string.byte(request) == 1
 end
 -- Cluster copies every message to every node, whether or not anyone listens.
 local unsent = (ARGV[4] ~= '1' or listened(ARGV[2])) and announce(ARGV[2], KEYS) ~= ''
+local unwoken = announce(ARGV[1], woken) ~= ''
 for i = 1, #KEYS do
-  replies[i + 1] = unsent and '1' or ''
+  replies[i + 1] = (unsent and 'd' or '') .. (unwoken and awaited[i] and 'w' or '')
 end
-announce(ARGV[1], woken)
 if wantHistory then
   replies[1] = history()
 end

@@ -22,14 +22,15 @@ local function history()
 end
 
 -- A primary with no replica also draws one when a backup attaches, and again when it frees the backlog.
--- It has lost nothing if it is still the same process, and has taken nothing from another primary.
+-- It has lost nothing if it is still the same process, has taken nothing from another primary, and has not
+-- been promoted, which sets the second offset.
 local function lineage()
-  local info = redis.pcall('INFO', 'server', 'stats')
+  local info = redis.pcall('INFO', 'server', 'stats', 'replication')
   if type(info) ~= 'string' then
     return ''
   end
-  local run, taken = string.match(info, 'run_id:(%x+).-total_net_repl_input_bytes:(%d+)')
-  return run and run .. '-' .. taken or ''
+  local run, taken, promoted = string.match(info, 'run_id:(%x+).-total_net_repl_input_bytes:(%d+).-second_repl_offset:(%S+)')
+  return run and run .. '-' .. taken .. '-' .. promoted or ''
 end
 
 local function send(channel, message)
