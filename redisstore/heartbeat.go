@@ -106,7 +106,7 @@ func (p *pulse) missed(err error) time.Duration {
 	} else if p.failure() == nil && !errors.Is(err, errReplica) && (p.failures == 1 || mono.Now() < p.silentFrom(0)) {
 		return probeInterval // it may be only this connection
 	}
-	p.fail(cause)
+	_, _ = p.fail(cause)
 	if timeout, ok := errors.AsType[interface {
 		error
 		Timeout() bool

@@ -65,7 +65,8 @@ func (n *node) discover(ctx context.Context) error {
 	// A replica that keeps up, or a shard that is down, can hide from one round of probes.
 	before := n.traits.Load()
 	t.ReplicaReads, t.Sharded = t.ReplicaReads || before.ReplicaReads, t.Sharded || before.Sharded && t.Hosted
-	if n.traits.Store(&t); *before != t { //nolint:errorlint // Deaf is never set here
+	n.traits.Store(&t)
+	if *before != t {
 		n.backend.cfg.Logger.Info("seawall: Redis is a hosted service, and Seawall keeps to its rules; docs/hosted.md has the limits",
 			"server", n.client.Options().Addr, "hides_failovers", t.Hosted, "hides_shards", t.Sharded, "reads_replicas", t.ReplicaReads)
 	}

@@ -101,8 +101,10 @@ func TestShardsAreSeparateServers(t *testing.T) {
 			}
 		}
 		var found []string
-		for scan := oneConnection(t, s).Scan(t.Context(), 0, "*", 10).Iterator(); scan.Next(t.Context()); {
-			found = append(found, scan.Val())
+		for cursor, first := uint64(0), true; first || cursor != 0; first = false {
+			var page []string
+			page, cursor = oneConnection(t, s).Scan(t.Context(), cursor, "*", 10).Val()
+			found = append(found, page...)
 		}
 		if slices.Sort(found); !slices.Equal(found, keys) {
 			t.Errorf("%s: SCAN found %v", s.Name, found)
