@@ -94,11 +94,10 @@ func TestBothKindsOfClientAgreeOnTheHistory(t *testing.T) {
 
 func TestSpreadTagsReachEachOfSixteenShards(t *testing.T) {
 	t.Parallel()
-	server := testserver.Cluster(t, 0)
 	for shards := 1; shards <= 16; shards++ {
 		reached := map[int]bool{}
 		for _, tag := range spreadTags {
-			reached[server.Slot("{"+tag+"}")*shards/16384] = true
+			reached[hosted.Slot(tag)*shards/16384] = true
 		}
 		if len(reached) != shards {
 			t.Errorf("the tags reach %d of %d shards", len(reached), shards)
