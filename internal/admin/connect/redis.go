@@ -204,7 +204,7 @@ func (r *Redis) Open(ctx context.Context) (redis.UniversalClient, error) {
 	ctx, cancel := context.WithTimeout(ctx, Timeout)
 	defer cancel()
 	if err := checkDeployment(ctx, probe); err != nil {
-		return nil, r.unreachable(err)
+		return nil, r.unreachable(r.explain(ctx, err))
 	}
 	return r.client(false), nil
 }

@@ -11,6 +11,7 @@
 // [Redis] starts the newest Redis on the machine; [Redis8], [Redis7], [Valkey],
 // [Kvrocks] and [Bloom] start a particular server; [RedisTLS], [Cluster] and
 // [Sentinel] start the other deployments. Each is private to its test.
+// [Twemproxy] puts that proxy in front of one.
 //
 // # SQL
 //

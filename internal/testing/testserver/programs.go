@@ -34,6 +34,8 @@ var (
 	mariadbProgram  = newProgram("MariaDB", "mariadb", "mariadbd", `MariaDB`)
 	promtoolProgram = newProgram("promtool", "promtool", "promtool", `.`)
 
+	twemproxyProgram = newProgram("twemproxy", "twemproxy", "nutcracker", `nutcracker-`)
+
 	// Under "make test", one program of each family must be there.
 	families = [][]*program{{redis8Program, redis7Program}, {postgresProgram}, {mysqlProgram, mariadbProgram}, {promtoolProgram}}
 )
