@@ -20,7 +20,8 @@ func newACLCommand() *cobra.Command {
 		Long: `Acl prints the rules that follow a user's name and password in ACL SETUSER or an ACL file. They
 serve the library and every command here but drill. It connects to nothing.`,
 		Example: `  seawall acl --prefix shop
-  seawall acl --prefix shop --cluster --bloom`,
+  seawall acl --prefix shop --cluster --bloom
+  seawall acl --prefix shop --hosted`,
 		PreRunE: func(cmd *cobra.Command, _ []string) (err error) {
 			if err := applyEnv(cmd); err != nil {
 				return err
@@ -39,6 +40,7 @@ serve the library and every command here but drill. It connects to nothing.`,
 	flags.StringVar(&setup.Prefix, "prefix", "seawall", "the application's redisstore.Config.Prefix")
 	flags.BoolVar(&setup.Cluster, "cluster", false, "for a Cluster")
 	flags.BoolVar(&setup.Bloom, "bloom", false, "for a server that has BF.*")
+	flags.BoolVar(&setup.Hosted, "hosted", false, "for a hosted service that restricts scripts or hides its shards; doctor says if yours does")
 	flags.BoolVar(&setup.Select, "select", false, "for a database other than 0")
 	fromEnv(cmd, "prefix")
 	return cmd

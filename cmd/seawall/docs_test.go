@@ -27,7 +27,7 @@ func TestTheManualHasTheLeastACL(t *testing.T) {
 		t.Errorf("the manual has\n%s\nwant\n%s", got, rules)
 	}
 	base := strings.Fields(rules)
-	for flag, setup := range map[string]acl.Setup{"--cluster": {Cluster: true}, "--bloom": {Bloom: true}, "--select": {Select: true}} {
+	for flag, setup := range map[string]acl.Setup{"--cluster": {Cluster: true}, "--bloom": {Bloom: true}, "--select": {Select: true}, "--hosted": {Hosted: true}} {
 		var extra []string
 		for _, command := range setup.Commands() {
 			if !slices.Contains(base, "+"+command) {

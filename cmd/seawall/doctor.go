@@ -25,8 +25,9 @@ func newDoctorCommand() *cobra.Command {
 		Use:   "doctor",
 		Short: "Check Redis, the filters, the watermark and the outbox, and say what to fix",
 		Long: `Doctor checks each Redis primary (version, memory, replication, scripting, the user's rights),
-the filters and watermarks under the prefix and, with --db, the outbox or CDC. It changes nothing,
-and needs neither CONFIG nor ACL.
+the filters and watermarks under the prefix and, with --db, the outbox or CDC. It also tries each of
+the library's operations, on keys of its own under the prefix, which it removes. It needs neither
+CONFIG nor ACL.
 
 It exits with 1 if a check fails, and with 3 if there is nothing under the prefix.`,
 		Example: `  seawall doctor --redis redis://localhost:6379 --prefix shop

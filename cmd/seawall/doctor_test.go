@@ -1,6 +1,7 @@
 package main
 
 import (
+	"maps"
 	"slices"
 	"strings"
 	"testing"
@@ -32,18 +33,26 @@ func (a *app) diagnose(wantCode int, args []string, want ...string) doctor.Repor
 	return report
 }
 
-func TestDoctorPassesAHealthyServerAndChangesNothing(t *testing.T) {
+// contents returns every key of a server, with its value.
+func contents(t *testing.T, server *testserver.RedisServer) map[string]string {
+	rdb, all := server.Client(t), map[string]string{}
+	keys, err := rdb.Keys(t.Context(), "*").Result()
+	must(t, err)
+	for _, key := range keys {
+		all[key] = rdb.Dump(t.Context(), key).Val()
+	}
+	return all
+}
+
+func TestDoctorPassesAHealthyServerAndLeavesItAsItWas(t *testing.T) {
 	a, server := standaloneApp(t, tuned...)
 	a.read(1, "1")
 	a.filtered("user", "ann")
-	changes := func() string {
-		return server.Client(t).InfoMap(t.Context(), "persistence").Item("Persistence", "rdb_changes_since_last_save")
-	}
-	before := changes()
+	before := contents(t, server)
 	a.diagnose(exitOK, []string{"--strict"}, "ok version: Redis", "ok memory: volatile-lru", "ok scripting: ", "ok rights: ", "ok bloom: ",
 		"ok replication: 0 replicas", "ok caches: product, user", "ok filter user: 1 of 1000", "skip filter: none for product")
-	if after := changes(); after != before || before == "" {
-		t.Errorf("the server's changes went from %q to %q", before, after)
+	if after := contents(t, server); !maps.Equal(after, before) || len(before) == 0 {
+		t.Errorf("the server's keys went from %q to %q", before, after)
 	}
 	a.diagnose(exitUnknownName, []string{"--prefix", "shpo"}, `warn caches: nothing under the prefix "shpo"`)
 	a.diagnose(exitFailure, []string{"--source", "typo"}, "fail watermark typo: no relay")
@@ -58,7 +67,7 @@ func TestDoctorKnowsEachServer(t *testing.T) {
 			server := start(t)
 			a := startApp(t, server.Client(t), "--redis", server.URL())
 			a.filtered("user", "ann")
-			a.diagnose(exitOK, nil, want, "ok filter user: ready")
+			a.diagnose(exitOK, nil, append(trialsPass, want, "ok filter user: ready")...)
 		})
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"net"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -14,13 +15,14 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/seawall-go/seawall/internal/admin/doctor"
 	"github.com/seawall-go/seawall/internal/testing/testserver"
 )
 
 const password = "hunter2 @/%"
 
-// operate takes the app's Redis through every command that uses it.
-func (a *app) operate() {
+// useEveryCommand takes the app's Redis through every command that uses it, and wants these findings of doctor.
+func (a *app) useEveryCommand(findings ...string) doctor.Report {
 	t := a.t
 	db, url := shopDatabase(t, testserver.SQLite(t))
 	a.read(3, "1", "2", "3") // in Cluster, on three primaries
@@ -32,12 +34,19 @@ func (a *app) operate() {
 	execute(t, db, "UPDATE products SET version = 2")
 	relay, _ := a.startRelay(url)
 	a.read(3, "1", "2", "3")
-	a.diagnose(exitOK, []string{"--db", url}, "ok rights: ", "ok filter product: ready", "ok watermark: ", "ok outbox: ")
+	report := a.diagnose(exitOK, []string{"--db", url},
+		slices.Concat(findings, trialsPass, []string{"ok caches: product", "ok filter product: ready", "ok watermark: ", "ok outbox: "})...)
 	relay.Signal(syscall.SIGTERM)
 	must(t, relay.Wait())
 	a.run(exitOK, "clear product --yes")
 	a.read(3, "1", "2", "3")
+	return report
+}
 
+// operate is useEveryCommand for a user with a password.
+func (a *app) operate() {
+	t := a.t
+	a.useEveryCommand("ok rights: ")
 	text := a.run(exitFailure, "doctor", "--redis-password-file", writeFile(t, "hunter2"))
 	if wantText(t, text, "WRONGPASS", "--askpass"); strings.Contains(text, "hunter2") {
 		t.Errorf("the password is shown:\n%s", text)

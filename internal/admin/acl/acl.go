@@ -19,7 +19,7 @@ type Setup struct {
 	Bloom bool
 	// Select is for a client that uses a database other than 0.
 	Select bool
-	// Hosted is for a service that keeps INFO or TIME from scripts.
+	// Hosted is for a service that keeps INFO or TIME from scripts, or hides its shards.
 	Hosted bool
 }
 
@@ -53,6 +53,18 @@ func (s Setup) Commands() []string {
 		commands = append(commands, "select")
 	}
 	return commands
+}
+
+// CommandLine returns the command that prints the rules, but for its --prefix.
+func (s Setup) CommandLine() string {
+	var flags []string
+	for flag, set := range map[string]bool{" --bloom": s.Bloom, " --cluster": s.Cluster, " --hosted": s.Hosted, " --select": s.Select} {
+		if set {
+			flags = append(flags, flag)
+		}
+	}
+	slices.Sort(flags)
+	return "seawall acl" + strings.Join(flags, "")
 }
 
 // Rules returns the arguments of ACL SETUSER that follow the user's name and password. Redis does not

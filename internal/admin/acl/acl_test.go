@@ -11,6 +11,7 @@ import (
 func TestRulesFollowTheSetup(t *testing.T) {
 	for setup, rule := range map[acl.Setup]string{
 		{Prefix: "a*"}: `~a\*:*`, {Cluster: true}: "+asking", {Bloom: true}: "+bf.reserve", {Select: true}: "+select",
+		{Hosted: true}: "+zscore",
 	} {
 		with, err := setup.Rules()
 		without, _ := acl.Setup{}.Rules()

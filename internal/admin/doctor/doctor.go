@@ -1,5 +1,5 @@
-// Package doctor checks a deployment, and says how to fix what it finds. It only reads, and needs no
-// right beyond those in package acl: neither CONFIG nor ACL.
+// Package doctor checks a deployment, and says how to fix what it finds. It writes only the keys of
+// its own trial, and needs no right beyond those in package acl: neither CONFIG nor ACL.
 package doctor
 
 import (
@@ -13,6 +13,7 @@ import (
 	"github.com/seawall-go/seawall/cdc"
 	"github.com/seawall-go/seawall/internal/admin"
 	"github.com/seawall-go/seawall/internal/admin/connect"
+	"github.com/seawall-go/seawall/internal/admin/trial"
 	"github.com/seawall-go/seawall/redisstore"
 )
 
@@ -70,6 +71,8 @@ type diagnosis struct {
 	admin *admin.Admin // nil if Redis is out of reach
 	db    *sql.DB      // nil if the database is out of reach, or was not given
 
+	trial *trial.Trial
+
 	inventory admin.Inventory
 	replicas  int  // of all the primaries
 	relayed   bool // some source has a watermark
@@ -90,7 +93,7 @@ func Run(ctx context.Context, options Options) (Report, error) {
 	run(openRedis)
 	if d.admin != nil {
 		defer d.admin.Close()
-		run(checkPrimaries, checkBloom, takeInventory, checkWatermarks, checkFilters)
+		run(checkRedis, takeInventory, checkWatermarks, checkFilters)
 	}
 	run(openDatabase)
 	if d.db != nil {
@@ -146,8 +149,11 @@ func connectionFix(err error) string {
 		{"NOPERM", "Give the user the rules that `seawall acl` prints."},
 		{"certificate", "Give the server's authority with --redis-ca, its name with --redis-server-name and, if it wants one, a client certificate with --redis-cert."},
 		{"it is a ", "Correct --redis."},
+		{"at HELLO", "Point --redis, and the application, at Redis itself: a primary, Sentinel or Cluster. docs/hosted.md lists the proxies that work."},
+		{"without an answer", "If the server wants TLS, start --redis with rediss. If it is a proxy, check that it reaches Redis, and see docs/hosted.md."},
 		{"cluster support disabled", "Take +cluster out of --redis."},
 		{"redisstore:", "Correct --redis or --prefix."},
+		{"but refuses", "Redis is running: remove the cause that it gives. If it lacks CLUSTER, take +cluster out of --redis."},
 	} {
 		if strings.Contains(err.Error(), known.sign) {
 			return known.fix

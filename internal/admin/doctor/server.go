@@ -7,9 +7,7 @@ import (
 	"strings"
 
 	"github.com/dustin/go-humanize"
-	"github.com/redis/go-redis/v9"
 
-	"github.com/seawall-go/seawall/internal/admin/connect"
 	"github.com/seawall-go/seawall/internal/admin/words"
 )
 
@@ -38,54 +36,27 @@ func (i info) number(name string) int64 {
 	return n
 }
 
-func checkPrimaries(ctx context.Context, d *diagnosis) {
-	primaries, err := d.admin.Primaries(ctx)
-	if err != nil {
-		d.on("redis", "").fail("Give every slot a primary; `redis-cli --cluster check` shows which lack one.", "the Cluster is not whole: %v", err)
-		return
-	}
-	for _, primary := range primaries {
-		var subject string
-		if d.Redis.Topology == connect.Cluster {
-			subject = primary.Options().Addr
-		}
-		d.checkPrimary(ctx, primary, subject)
-	}
-}
-
-func (d *diagnosis) checkPrimary(ctx context.Context, primary *redis.Client, subject string) {
-	text, err := primary.Info(ctx).Result()
+// checkInfo judges what a primary says of itself, and reports whether it answers.
+func (d *diagnosis) checkInfo(ctx context.Context, p primary) bool {
+	text, err := p.Info(ctx).Result()
+	hosted := d.trial.Traits().Hosted
 	switch {
-	case refused(err):
-		d.on("version", subject).fail("Allow INFO: without it there is no filter and no watermark.", "INFO is refused: %v", err)
-	case err != nil:
-		d.on("redis", subject).fail("Start this primary, or promote its replica.", "the primary does not answer: %v", err)
-		return
-	default:
-		fields := parseInfo(text)
-		checkVersion(d.on("version", subject), fields)
-		checkMemory(d.on("memory", subject), fields)
-		d.replicas += checkReplication(d.on("replication", subject), fields)
+	case err == nil:
+	case !fromServer(err):
+		d.on("redis", p.subject).fail("Start this primary, or promote its replica.", "the primary does not answer: %v", err)
+		return false
+	case deniedByACL(err) && !hosted:
+		d.on("version", p.subject).fail("Allow INFO: without it there is no filter and no watermark.", "INFO is refused: %v", err)
+		return true
 	}
-	if err := primary.Eval(ctx, "return 1", nil).Err(); err != nil {
-		d.on("scripting", subject).fail("Allow EVAL and EVALSHA: every fill and invalidation is a script.", "scripts do not run: %v", err)
-		return
-	}
-	d.on("scripting", subject).ok("scripts run")
-	// A script that starts with #!lua counts as a write, and is refused whenever one would be.
-	if err := primary.Eval(ctx, "#!lua\nreturn 1", nil).Err(); err != nil && !strings.Contains(err.Error(), "compiling") {
-		d.on("writes", subject).fail("Remove the cause: free memory or raise maxmemory, mend the disk, or bring the replicas back. Until then nothing new is cached.",
-			"writes are refused: %v", err)
-	}
-	d.checkRights(ctx, primary, d.on("rights", subject))
+	fields := parseInfo(text) // empty if the service withholds INFO
+	checkVersion(d.on("version", p.subject), fields, hosted)
+	checkMemory(d.on("memory", p.subject), fields)
+	d.replicas += checkReplication(d.on("replication", p.subject), fields)
+	return true
 }
 
-// refused reports whether the server rejected a command as forbidden or unknown.
-func refused(err error) bool {
-	return redis.HasErrorPrefix(err, "NOPERM") || redis.HasErrorPrefix(err, "unknown command")
-}
-
-func checkVersion(t topic, fields info) {
+func checkVersion(t topic, fields info, hosted bool) {
 	for _, fork := range []string{"Valkey", "Kvrocks"} {
 		if version := fields[strings.ToLower(fork)+"_version"]; version != "" {
 			t.ok("%s %s", fork, version)
@@ -96,7 +67,9 @@ func checkVersion(t topic, fields info) {
 	first, _, _ := strings.Cut(version, ".")
 	switch major, err := strconv.Atoi(first); {
 	case err != nil:
-		t.skip("Check with the provider that it is Redis 7 or later, or Valkey.", "the server hides its version")
+		t.skip("Check with the provider that it is Redis 7 or later, or Valkey.", "could not be checked: the server hides its version")
+	case major < minMajorVersion && hosted: // the number may be a proxy's, so the trials decide
+		t.warn("Choose Redis 7 or later, if the provider offers it.", "the service says that it is Redis %s, on which Seawall is not tested", version)
 	case major < minMajorVersion:
 		t.fail("Upgrade to Redis 7 or later, or to Valkey.", "Redis %s is too old", version)
 	default:
@@ -108,11 +81,15 @@ func checkMemory(t topic, fields info) {
 	const setPolicy = "Set maxmemory-policy to volatile-lru, which evicts entries and spares filters and watermarks."
 	policy, used, limit := fields["maxmemory_policy"], fields.number("used_memory"), fields.number("maxmemory")
 	usage := fmt.Sprintf("%s of %s in use, policy %s", humanize.IBytes(uint64(used)), humanize.IBytes(uint64(limit)), policy)
+	_, limitShown := fields["maxmemory"]
+	if !limitShown {
+		usage = "policy " + policy
+	}
 	switch {
 	case policy == "":
-		t.skip("If the server evicts, check with the provider that it spares keys without a TTL.", "the server shows no eviction policy")
+		t.skip("If the server evicts, check with the provider that it spares keys without a TTL.", "could not be checked: the server shows no eviction policy")
 		return
-	case limit == 0:
+	case limit == 0 && limitShown:
 		t.warn("Set maxmemory, and maxmemory-policy to volatile-lru.", "%s in use and no limit, so Redis can outgrow its machine", humanize.IBytes(uint64(used)))
 		return
 	case policy == "noeviction":
@@ -122,7 +99,9 @@ func checkMemory(t topic, fields info) {
 	default:
 		t.ok("%s", usage)
 	}
-	if headroom := 1 - float64(used)/float64(limit); headroom < minHeadroom {
+	if !limitShown {
+		t.skip("Watch the memory in the provider's console.", "the headroom could not be checked: the server shows no limit")
+	} else if headroom := 1 - float64(used)/float64(limit); headroom < minHeadroom {
 		t.warn("Raise maxmemory, or shorten the caches' TTLs. An evicted marker no longer guards against a lagging database replica.",
 			"%.0f%% headroom, and %s evicted since the start", 100*max(headroom, 0), words.Count(fields.number("evicted_keys"), "key"))
 	}
@@ -130,7 +109,12 @@ func checkMemory(t topic, fields info) {
 
 // checkReplication returns how many replicas the primary has.
 func checkReplication(t topic, fields info) int {
-	if role := fields["role"]; role != "master" {
+	switch role := fields["role"]; role {
+	case "master":
+	case "":
+		t.skip("Check with the provider that this is the address for writes.", "could not be checked: the server does not show its role")
+		return 0
+	default:
 		t.fail("Point --redis, and the application, at the primary.", "the server's role is %q", role)
 		return 0
 	}
@@ -148,19 +132,3 @@ func checkReplication(t topic, fields info) int {
 	}
 	return replicas
 }
-
-func checkBloom(ctx context.Context, d *diagnosis) {
-	t := d.on("bloom", "")
-	switch err := d.admin.Redis.BFExists(ctx, d.admin.Keys.Probe(), "probe").Err(); {
-	case err == nil:
-		t.ok("the server has BF.*, which new filters use")
-	case redis.HasErrorPrefix(err, "NOPERM"):
-		t.ok("the user may not run BF.*, so filters are bitmaps")
-	case refused(err):
-		t.ok("the server has no BF.*, so filters are bitmaps")
-	default:
-		t.skip(fixRedisFirst, "BF.EXISTS failed: %v", err)
-	}
-}
-
-const fixRedisFirst = "Mend the findings about Redis, and run doctor again."
