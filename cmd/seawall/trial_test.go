@@ -1,8 +1,11 @@
 package main
 
 import (
+	"io"
+	"net"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -142,5 +145,56 @@ func TestDoctorTellsOtherFailuresToConnectFromTwemproxy(t *testing.T) {
 		if wantText(t, f.Fix, fix); strings.Contains(f.Message, "at HELLO") {
 			t.Errorf("%s is taken for twemproxy: %s", url, f.Message)
 		}
+	}
+}
+
+// rewritingProxy returns the address of a proxy that changes a text in what its clients send.
+func rewritingProxy(t *testing.T, addr, from, to string) string {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	must(t, err)
+	var workers sync.WaitGroup
+	t.Cleanup(func() {
+		listener.Close()
+		workers.Wait()
+	})
+	serve := func(client net.Conn) {
+		defer client.Close()
+		server, err := net.Dial("tcp", addr)
+		if err != nil {
+			return
+		}
+		defer server.Close()
+		workers.Go(func() { _, _ = io.Copy(client, server) })
+		for buffer := make([]byte, 1<<16); err == nil; {
+			var n int
+			if n, err = client.Read(buffer); err == nil {
+				_, err = io.WriteString(server, strings.ReplaceAll(string(buffer[:n]), from, to))
+			}
+		}
+	}
+	workers.Go(func() {
+		for client, err := listener.Accept(); err == nil; client, err = listener.Accept() {
+			workers.Go(func() { serve(client) })
+		}
+	})
+	return listener.Addr().String()
+}
+
+func TestDoctorFindsMessagesThatAreLostWithoutAnError(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct {
+		before string // the argument that comes before the channel
+		code   int
+		want   string
+	}{
+		"by client": {"publish", exitUnknownName, "warn trial notifications: the local tier is off"},
+		"by script": {"shop:!wake", exitFailure, "fail trial notifications: local copies can be stale"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			addr := rewritingProxy(t, testserver.Redis(t).Addr, c.before+"\r\n$10\r\nshop:!drop", c.before+"\r\n$10\r\nshop:!lost")
+			a := &app{t: t, flags: []string{"--redis", "redis://" + addr, "--prefix", "shop"}}
+			blamesNoRights(t, a.diagnose(c.code, nil, c.want))
+		})
 	}
 }

@@ -24,7 +24,7 @@ return verdicts`
 // optional has the commands that the library does without, and what each would bring.
 var optional = map[string]string{
 	"pubsub|numsub": "with +pubsub|numsub, Cluster would not carry invalidations that nobody listens to",
-	"command":       "with +command, the client would follow a moved slot sooner",
+	"command":       "with +command, go-redis would not keep asking for the list of commands",
 }
 
 // sentDirectly has the commands that a service may keep from scripts alone. Each does no harm as sampled.
