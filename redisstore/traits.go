@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -125,8 +126,11 @@ func (p probes) judge() (t store.Traits, err error) {
 
 // ruledOut reports whether a command was refused for what it is, and not for who sent it or when.
 func ruledOut(cmd redis.Cmder) bool {
-	return errors.Is(storeError(cmd.Err()), store.ErrRefused) && !strings.Contains(cmd.Err().Error(), "NOPERM")
+	return errors.Is(storeError(cmd.Err()), store.ErrRefused) && !aclDenial.MatchString(cmd.Err().Error())
 }
+
+// Inside a script, each version of Redis has its own words for NOPERM.
+var aclDenial = regexp.MustCompile(`NOPERM|ACL failure in script|The user executing the script can't`)
 
 // writeAndReadBack returns a write, reads that follow it too closely for a replica to have it, and its removal.
 func writeAndReadBack(ctx context.Context, key string) []redis.Cmder {

@@ -63,3 +63,19 @@ func TestClusterRulesAreEnoughWithOrWithoutTheOptionalOnes(t *testing.T) {
 	}
 	blamesNoRights(t, a.diagnose(exitOK, nil, append(want, "ok rights: with +pubsub|numsub", "ok rights: with +command")...))
 }
+
+// Such a user would name the history in another way than the application's other users.
+func TestAUserWithoutTimeIsNotTakenForAHostedService(t *testing.T) {
+	t.Parallel()
+	for _, start := range []func(testing.TB, ...string) *testserver.RedisServer{testserver.Redis, testserver.Redis7} {
+		server := start(t)
+		addUser(t, "hunter2", []string{"--hosted"}, server)
+		must(t, server.Client(t).ACLSetUser(t.Context(), "ops", "-time").Err())
+		a := &app{t: t, flags: []string{"--redis", "redis://ops:hunter2@" + server.Addr, "--prefix", "shop", "--timeout", "20s"}}
+		for _, f := range a.diagnose(exitFailure, nil, "fail scripting: heartbeat", "fail rights: may not run time").Findings {
+			if f.Check == "hosted" {
+				t.Errorf("got %+v", f)
+			}
+		}
+	}
+}
