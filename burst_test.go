@@ -226,3 +226,31 @@ func TestLargeBatchIsCachedHoweverLongItsClaimsTake(t *testing.T) {
 		}
 	})
 }
+
+func TestSlowLoadsAreNoOverloadBeforeTheFirstHasEnded(t *testing.T) {
+	inFakeTime(t, func(t *testing.T, w *world) {
+		w.db.delay.Store(int64(3 * time.Second)) // over 10 loads a second
+		tr := &traffic{p: w.start(), deadline: 10 * time.Second}
+		for id := 1; id <= 64+20; id++ {
+			tr.reads.Go(func() { tr.read(id) })
+			if id >= 64 {
+				time.Sleep(250 * time.Millisecond)
+			}
+		}
+		tr.reads.Wait()
+		served, _ := tr.take()
+		equal(t, "served", len(served), 64+20)
+	})
+}
+
+func TestLastingOverloadOfSlowLoadsIsShedEarly(t *testing.T) {
+	inFakeTime(t, func(t *testing.T, w *world) {
+		w.db.delay.Store(int64(3 * time.Second))
+		tr, longest := &traffic{p: w.start(w.anyRow)}, 0
+		tr.run(100, 30*time.Second, func() { longest = max(longest, tr.p.Stats().Budget.Queued) })
+		tr.reads.Wait()
+		_, failed := tr.take()
+		between(t, "the longest queue", longest, 32, 160)
+		equal(t, "the longest wait of a read that was shed", failed[len(failed)-1], 0)
+	})
+}

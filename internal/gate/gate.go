@@ -106,7 +106,7 @@ func (g *Gate) takeOrQueue(p Priority, now mono.Instant) (place *list.Element, l
 	if p == Foreground {
 		var room int
 		queued := g.waiting[p].Len()
-		g.trend.arrive(now, queued)
+		g.trend.arrive(now, queued, g.Slots)
 		switch room, limit = g.limits(); {
 		case queued >= room && g.trend.overloaded:
 			return nil, 0, g.refuse(errLasting)

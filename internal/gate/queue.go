@@ -33,11 +33,27 @@ type trend struct {
 	began, lastArrival         mono.Instant // of this window
 	arrived, served, abandoned int          // in this window; arrived counts only calls that found no room
 	outpaced                   int          // windows in a row
-	rate                       float64      // calls served a second, in the last window
+	pace                       pace
 	overloaded                 bool
 }
 
-func (t *trend) arrive(now mono.Instant, queued int) {
+// A pace is how fast a busy gate serves calls. Slow calls may end in none of several windows, so a sample runs
+// until as many have ended as there are slots.
+type pace struct {
+	rate    float64 // calls a second; at best, while the sample runs on
+	served  int
+	elapsed time.Duration
+}
+
+func (p pace) after(served int, elapsed time.Duration, slots int) pace {
+	served, elapsed = p.served+served, p.elapsed+elapsed
+	if served < slots {
+		return pace{float64(slots) / elapsed.Seconds(), served, elapsed}
+	}
+	return pace{rate: float64(served) / elapsed.Seconds()}
+}
+
+func (t *trend) arrive(now mono.Instant, queued, slots int) {
 	switch elapsed := now.Sub(t.began); {
 	case now.Sub(t.lastArrival) > calm:
 		*t = trend{began: now}
@@ -45,9 +61,9 @@ func (t *trend) arrive(now mono.Instant, queued int) {
 	case t.arrived <= t.served:
 		*t = trend{began: now}
 	default:
-		rate, outpaced := float64(t.served)/elapsed.Seconds(), t.outpaced+1
-		hopeless := float64(queued) > rate*longestBacklog.Seconds() || 2*t.abandoned > t.arrived-t.served
-		*t = trend{began: now, outpaced: outpaced, rate: rate, overloaded: t.overloaded || outpaced >= lastingWindows && hopeless}
+		pace, outpaced := t.pace.after(t.served, elapsed, slots), t.outpaced+1
+		hopeless := float64(queued) > pace.rate*longestBacklog.Seconds() || 2*t.abandoned > t.arrived-t.served
+		*t = trend{began: now, outpaced: outpaced, pace: pace, overloaded: t.overloaded || outpaced >= lastingWindows && hopeless}
 	}
 	t.arrived++
 	t.lastArrival = now
@@ -57,7 +73,7 @@ func (t *trend) arrive(now mono.Instant, queued int) {
 func (g *Gate) limits() (queue int, wait time.Duration) {
 	switch {
 	case g.trend.overloaded && g.Queue == 0 && g.Wait == 0:
-		queue = max(g.Slots, int(g.trend.rate*shortBacklog.Seconds()))
+		queue = max(g.Slots, int(g.trend.pace.rate*shortBacklog.Seconds()))
 		if g.hanging {
 			return queue, ShortWait
 		}
