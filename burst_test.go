@@ -254,3 +254,27 @@ func TestLastingOverloadOfSlowLoadsIsShedEarly(t *testing.T) {
 		equal(t, "the longest wait of a read that was shed", failed[len(failed)-1], 0)
 	})
 }
+
+func TestTimeoutOfLongAgoTurnsNobodyAway(t *testing.T) {
+	inFakeTime(t, func(t *testing.T, w *world) {
+		p, stuck := w.start(w.anyRow), w.db.afterRead.set()
+		p.wantErr(1, seawall.ErrLoadTimeout)
+		close(stuck.resume)
+		time.Sleep(time.Minute)
+		w.db.delay.Store(int64(50 * time.Millisecond))
+		served, _ := flood(t, p, 1, 2000, seawall.ErrOverloaded)
+		equal(t, "served", served, 2000)
+	})
+}
+
+func TestQueueStaysShortWhileHungLoadsHoldEverySlot(t *testing.T) {
+	inFakeTime(t, func(t *testing.T, w *world) {
+		p, stuck := w.start(with(newOrigin(t, seawall.OriginConfig{MaxConcurrent: 1}))), w.db.afterRead.set()
+		defer close(stuck.resume)
+		p.wantErr(1, seawall.ErrLoadTimeout)
+		time.Sleep(time.Minute)
+		began := time.Now()
+		p.wantErr(2, seawall.ErrOverloaded)
+		equal(t, "wait", time.Since(began), time.Second)
+	})
+}

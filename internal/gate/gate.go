@@ -57,8 +57,8 @@ type Gate struct {
 	waiting [2]list.List // of waiter
 	trend   trend
 	// lastAnswer is when a call last ended in time. hanging says that one has overrun since.
-	lastAnswer mono.Instant
-	hanging    bool
+	lastAnswer, lastOverrun mono.Instant
+	hanging                 bool
 }
 
 // New returns a gate.
@@ -100,6 +100,8 @@ func (g *Gate) takeOrQueue(p Priority, now mono.Instant) (place *list.Element, l
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if g.hasRoom(p) {
+		// On a quiet origin the last timeout may be hours old. This call will tell if it still hangs.
+		g.hanging = g.hanging && now.Sub(g.lastOverrun) <= calm
 		g.taken[p]++
 		return nil, 0, nil
 	}

@@ -134,7 +134,7 @@ func (s *Slot) noteTimeout() {
 	if g.lastAnswer > s.began {
 		return
 	}
-	g.hanging = true
+	g.hanging, g.lastOverrun = true, mono.Now()
 	queue := &g.waiting[Foreground]
 	for g.Wait == 0 && queue.Len() > 0 && mono.Now().Sub(queue.Front().Value.(waiter).since) >= min(ShortWait, mono.Now().Sub(s.began)/2) {
 		queue.Remove(queue.Front()).(waiter).verdict <- g.refuse(errHanging)
