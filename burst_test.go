@@ -278,3 +278,16 @@ func TestQueueStaysShortWhileHungLoadsHoldEverySlot(t *testing.T) {
 		equal(t, "wait", time.Since(began), time.Second)
 	})
 }
+
+func TestShortTimeoutOfOneCacheTurnsNoSlowerCacheAway(t *testing.T) {
+	inFakeTime(t, func(t *testing.T, w *world) {
+		w.db.delay.Store(int64(time.Second))
+		origin := newOrigin(t, seawall.OriginConfig{})
+		hasty := w.start(with(origin), func(c *config) { c.Name, c.LoadTimeout = "hasty", 200*time.Millisecond })
+		read := hasty.async(t.Context(), 1)
+		synctest.Wait()
+		served, _ := flood(t, w.start(with(origin)), 1, 64, seawall.ErrOverloaded)
+		equal(t, "served", served, 64)
+		read.wantErr(seawall.ErrLoadTimeout)
+	})
+}

@@ -52,6 +52,7 @@ func (s *Slot) Run(caller context.Context, cache *scope.Scope, call Call) (err e
 	}
 	var cancel context.CancelFunc
 	if call.Timeout > 0 {
+		s.gate.noteStart(call.Timeout)
 		ctx, cancel = context.WithTimeout(ctx, call.Timeout)
 	} else {
 		ctx, cancel = context.WithCancel(ctx)
@@ -61,7 +62,7 @@ func (s *Slot) Run(caller context.Context, cache *scope.Scope, call Call) (err e
 	cache.Counts.Loads.Add(1)
 	noteTimeout := func() {
 		if errors.Is(ctx.Err(), context.DeadlineExceeded) && caller.Err() == nil {
-			s.noteTimeout()
+			s.noteTimeout(call.Timeout)
 		}
 	}
 	returned := make(chan error, 1)

@@ -59,6 +59,9 @@ type Gate struct {
 	// lastAnswer is when a call last ended in time. hanging says that one has overrun since.
 	lastAnswer, lastOverrun mono.Instant
 	hanging                 bool
+	// patience is the longest timeout of any call that may still be running, and patienceEnds when that runs out.
+	patience     time.Duration
+	patienceEnds mono.Instant
 }
 
 // New returns a gate.

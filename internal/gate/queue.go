@@ -125,13 +125,23 @@ func (s *Slot) await(ctx context.Context, place *list.Element, limit time.Durati
 	return err
 }
 
-// noteTimeout is told of a call that overran. If no other has been answered since it began, the database
-// hangs. Those who have queued through that would only wait for a second timeout, and are turned away.
-func (s *Slot) noteTimeout() {
+// noteStart is told of a call that has a timeout.
+func (g *Gate) noteStart(timeout time.Duration) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if now := mono.Now(); timeout >= g.patience || now >= g.patienceEnds {
+		g.patience, g.patienceEnds = timeout, now.Add(timeout)
+	}
+}
+
+// noteTimeout is told of a call that overran. If no other has been answered since it began, and none that is
+// allowed longer may yet be, the database hangs. Those who have queued through that would only wait for a
+// second timeout, and are turned away.
+func (s *Slot) noteTimeout(timeout time.Duration) {
 	g := s.gate
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if g.lastAnswer > s.began {
+	if g.lastAnswer > s.began || timeout < g.patience && mono.Now() < g.patienceEnds {
 		return
 	}
 	g.hanging, g.lastOverrun = true, mono.Now()
