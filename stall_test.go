@@ -180,3 +180,23 @@ func TestLateCallerDoesNotTakeALoadWhoseDistantFillIsUnanswered(t *testing.T) {
 		late.want(2)
 	})
 }
+
+func TestMissesAreServedAfterAStallThatOverloadedTheOrigin(t *testing.T) {
+	inFakeTime(t, func(t *testing.T, w *world) {
+		const reads = 4000
+		p := w.start(w.anyRow)
+		for id := 1; id <= reads; id++ {
+			if id%10 != 0 {
+				p.want(id, 1)
+			}
+		}
+		w.db.delay.Store(int64(100 * time.Millisecond)) // 320 loads a second, for 200 misses
+		tr := &traffic{p: p, deadline: 10 * time.Second}
+		end, _ := p.link.stall()
+		tr.run(reads/2, 2*time.Second, nil)
+		end()
+		tr.reads.Wait()
+		served, _ := tr.take()
+		equal(t, "served", len(served), reads)
+	})
+}

@@ -140,6 +140,9 @@ func (e *Engine) look(ctx context.Context, reads []*Read, window time.Duration, 
 	for _, r := range reads {
 		bypass, floor := e.UseStore(r.Text)
 		r.Bypass, r.Floor, r.noEntry = bypass, r.Floor.Max(floor), false
+		if r.outage.HasEnded() {
+			e.cfg.Gate.ForgetOverload() // most of the origin's queue is on its way back to the store
+		}
 		r.Outage, r.outage = nil, nil
 		if bypass == trust.StoreDown || bypass == trust.WatermarkOld {
 			r.meet(e.Outage())

@@ -69,6 +69,13 @@ func (t *trend) arrive(now mono.Instant, queued, slots int) {
 	t.lastArrival = now
 }
 
+// ForgetOverload is for when the cause of one has gone. If it lasts all the same, it is found again.
+func (g *Gate) ForgetOverload() {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.trend = trend{began: mono.Now()}
+}
+
 // limits returns how many foreground calls may wait now, and for how long.
 func (g *Gate) limits() (queue int, wait time.Duration) {
 	switch {
