@@ -191,6 +191,27 @@ func TestAReplyThatTakesLongerThanTheTimeoutIsWaitedFor(t *testing.T) {
 	}
 }
 
+func TestALateReadIsGivenTimeForItsBytes(t *testing.T) {
+	t.Parallel()
+	const count, size = 3, 1e6
+	server := testserver.Redis(t)
+	writer := open(t, server.Client(t), Config{})
+	keys := writer.fillLarge(count, size)
+	rdb := server.Client(t)
+	rdb.AddHook(spy(func(cmd redis.Cmder) error {
+		if cmd.Name() == "mget" {
+			<-t.Context().Done()
+		}
+		return nil
+	}))
+	r := writer.sibling(rdb, patient)
+	var read sync.WaitGroup
+	t.Cleanup(read.Wait)
+	read.Go(func() { r.Read(t.Context(), r.Cache, keys) })
+	n := r.Backend.(*backend).single
+	r.Eventually("the allowance to grow", func() bool { return time.Duration(n.pace.workAway.Load()) >= count*size*timePerByte })
+}
+
 func TestLargeValuesHoldUpNoSmallRead(t *testing.T) {
 	t.Parallel()
 	proxy := testserver.Proxy(t, testserver.Redis(t).Addr)
