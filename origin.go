@@ -35,7 +35,8 @@ type OriginConfig struct {
 	//
 	// By default they adapt. A burst may wait for as long as its readers do, up to 50,000 loads and 30 s.
 	// Once an overload has lasted a second, and its backlog is over 5 s or its readers are giving up,
-	// the queue is kept to a tenth of a second's work, and the rest fail at once.
+	// the queue is kept to a tenth of a second's work, and the rest fail at once. A reader with no deadline
+	// waits 1 s for MaxRate.
 	MaxQueue int
 	MaxWait  time.Duration
 
