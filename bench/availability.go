@@ -67,24 +67,26 @@ func (r *run) shrunk(d time.Duration) time.Duration { return d / time.Duration(r
 var stalls = []struct {
 	name    string
 	proxied bool
-	cause   func(*run, *faultproxy.Proxy)
+	cause   func(r *run, proxy *faultproxy.Proxy, read func())
 }{
 	{"Redis stops for 300 ms", false, stopRedis(300 * time.Millisecond)},
 	{"Redis stops for 1 s", false, stopRedis(time.Second)},
-	{"the application stops for 300 ms", false, func(r *run, _ *faultproxy.Proxy) {
+	{"the application stops for 300 ms", false, func(r *run, _ *faultproxy.Proxy, _ func()) {
 		stop := fmt.Sprintf("kill -STOP %[1]d; sleep %[2]f; kill -CONT %[1]d", os.Getpid(), r.shrunk(300*time.Millisecond).Seconds())
 		r.must("sh", exec.CommandContext(r.t.Context(), "sh", "-c", stop).Run())
 	}},
-	{"one connection goes silent", true, func(r *run, proxy *faultproxy.Proxy) {
+	{"one connection goes silent", true, func(r *run, proxy *faultproxy.Proxy, read func()) {
 		trap := proxy.HoldReply(faultproxy.Text("get\r\n"))
+		read() // in case the others have ended
+		<-trap.Sprung()
 		if r.shrink > 1 { // the run's timeouts are long
 			time.AfterFunc(r.shrunk(time.Second), trap.Release)
 		}
 	}},
 }
 
-func stopRedis(length time.Duration) func(*run, *faultproxy.Proxy) {
-	return func(r *run, _ *faultproxy.Proxy) {
+func stopRedis(length time.Duration) func(*run, *faultproxy.Proxy, func()) {
+	return func(r *run, _ *faultproxy.Proxy, _ func()) {
 		r.server.Pause()
 		defer r.server.Resume()
 		time.Sleep(r.shrunk(length))
@@ -115,7 +117,7 @@ func (r *run) stall() {
 				atRate(perSecond, r.shrunk(3*time.Second), func(int) { reads.read(firstID+rand.Int64N(int64(s.keys)), nil) })
 			})
 			time.Sleep(r.shrunk(time.Second))
-			stall.cause(r, proxy)
+			stall.cause(r, proxy, func() { reads.read(firstID, nil) })
 			reads.running.Wait()
 			proxy.Close()
 			reads.in.close()

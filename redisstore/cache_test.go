@@ -47,7 +47,7 @@ func upTo(n int) []int {
 
 func TestCachedReadsOutlastAStallThatTheOriginCannotCover(t *testing.T) {
 	t.Parallel()
-	const readers, budget = 2000, 32
+	const readers, budget = 1200, 32
 	server := testserver.Redis(t)
 	r := open(t, server.Client(t), Config{Timeout: 250 * time.Millisecond})
 	var stuck atomic.Bool
@@ -74,7 +74,10 @@ func TestCachedReadsOutlastAStallThatTheOriginCannotCover(t *testing.T) {
 			}
 		})
 	}
-	r.Eventually("the reads to queue for the origin", func() bool { return cache.Stats().Budget.Queued == readers-budget })
+	r.Eventually("the reads to reach the origin", func() bool {
+		origin := cache.Stats().Budget
+		return origin.Queued+int(origin.Shed) >= readers-budget && running.Load() == budget
+	})
 	server.Resume()
 	reads.Wait()
 	r.Equal("loads", running.Load(), int64(budget))

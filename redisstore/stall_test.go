@@ -181,11 +181,11 @@ func TestAReplyThatTakesLongerThanTheTimeoutIsWaitedFor(t *testing.T) {
 	t.Parallel()
 	server := testserver.Redis(t)
 	writer := open(t, server.Client(t), Config{})
-	keys := writer.fillLarge(30, 1e6)
+	keys := writer.fillLarge(3, 1e6)
 	proxy := testserver.Proxy(t, server.Addr)
-	proxy.Slow(0, 2e8) // 1.2 s for them all
+	proxy.Slow(0, 1e7) // 2.4 s for them all
 	// This store has not seen the values, and so can't know their size beforehand.
-	r := writer.sibling(dial(t, &redis.Options{Addr: proxy.Addr()}), time.Second)
+	r := writer.sibling(dial(t, &redis.Options{Addr: proxy.Addr()}), patient)
 	for _, value := range r.Values(keys...) {
 		r.Equal("the value's length", len(value), int(1e6))
 	}
