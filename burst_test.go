@@ -291,3 +291,67 @@ func TestShortTimeoutOfOneCacheTurnsNoSlowerCacheAway(t *testing.T) {
 		read.wantErr(seawall.ErrLoadTimeout)
 	})
 }
+
+func TestBurstThatOutlastsASecondIsServedIfItsDeadlinesAllow(t *testing.T) {
+	inFakeTime(t, func(t *testing.T, w *world) {
+		w.db.delay.Store(int64(50 * time.Millisecond))
+		tr := &traffic{p: w.start(w.anyRow), deadline: 15 * time.Second}
+		tr.run(3000, 2*time.Second, nil) // 9.4 s of work
+		tr.reads.Wait()
+		served, failed := tr.take()
+		equal(t, "served and failed", [2]int{len(served), len(failed)}, [2]int{6000, 0})
+	})
+}
+
+func TestQueuedLoadYieldsItsLeaseToAProcessWithRoom(t *testing.T) {
+	onBothStores(t, func(t *testing.T, w *world) {
+		// The store keeps the lease on its own clock, so this must be long enough for a busy machine.
+		busy := w.busyOrigin(seawall.OriginConfig{}, w.batched, func(c *config) { c.LeaseTTL = 3 * time.Second })
+		var reads sync.WaitGroup
+		ctx, cancel := context.WithCancel(t.Context())
+		reads.Go(func() { _, _ = busy.Get(ctx, 3) })
+		reads.Go(func() { _, _ = busy.GetMany(ctx, []int{4, 5}) })
+		w.until("both loads to queue", func() bool { return busy.Stats().Budget.Queued == 2 })
+
+		idle := w.start(func(c *config) { c.FailAfterWait = true })
+		idle.want(3, 1)
+		idle.want(4, 1)
+		equal(t, "loads by the idle process", idle.Stats().Loads, 2)
+		cancel()
+		reads.Wait()
+	})
+}
+
+func TestLoadThatYieldedSeesAWriteThatCameMeanwhile(t *testing.T) {
+	inFakeTime(t, func(t *testing.T, w *world) {
+		replica := newTable() // it stays at version 1
+		replicated := func(c *config) { c.Load, c.LoadPrimary, c.LoadTimeout = replica.load, w.db.load, time.Hour }
+		busy, idle := w.start(replicated, with(newOrigin(t, seawall.OriginConfig{MaxConcurrent: 1}))), w.start(replicated)
+		stuck := replica.afterRead.set()
+		busy.async(t.Context(), 1000)
+		<-stuck.reached
+		queued := busy.async(t.Context(), 1)
+		synctest.Wait()
+		idle.want(1, 1)
+		version := w.write(idle, 1)
+		close(stuck.resume)
+		queued.want(version)
+		equal(t, "the next read", idle.want(1, version).Source, seawall.FromStore)
+	})
+}
+
+func TestBusyProcessesShareTheirKeysOut(t *testing.T) {
+	inFakeTime(t, func(t *testing.T, w *world) {
+		w.db.delay.Store(int64(200 * time.Millisecond))
+		var fleet [8]*process
+		for i := range fleet {
+			fleet[i] = w.start(with(newOrigin(t, seawall.OriginConfig{MaxConcurrent: 4})))
+		}
+		began := time.Now()
+		together(len(fleet)*400, func(i int) { fleet[i%len(fleet)].want(1+i/len(fleet), 1) })
+		if took := time.Since(began); took > 5*time.Second { // 2.5 s of work for each, and 20 s for one alone
+			t.Errorf("took %v", took)
+		}
+		equal(t, "loads", w.db.loads(), 400)
+	})
+}

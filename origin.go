@@ -34,9 +34,9 @@ type OriginConfig struct {
 	// longest that one waits.
 	//
 	// By default they adapt. A burst may wait for as long as its readers do, up to 50,000 loads and 30 s.
-	// Once an overload has lasted a second, and its backlog is over 5 s or its readers are giving up,
-	// the queue is kept to a tenth of a second's work, and the rest fail at once. A reader with no deadline
-	// waits 1 s for MaxRate.
+	// Once an overload has lasted a second, and its readers are giving up or its backlog is longer than their
+	// deadlines (taken as 5 to 20 s), the queue is kept to a tenth of a second's work, and the rest fail at
+	// once. A reader with no deadline waits 1 s for MaxRate.
 	MaxQueue int
 	MaxWait  time.Duration
 

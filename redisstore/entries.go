@@ -103,7 +103,7 @@ func (b *backend) Settle(ctx context.Context, cache string, settlements []store.
 	}
 	results := make([]store.Settled, len(settlements))
 	b.roundTrip(ctx, settleLane, requests, func(i int, r reply, _ entry.Time) {
-		results[i] = store.Settled{OK: r.body == "1", Err: r.err}
+		results[i] = store.Settled{OK: r.body == "1" || r.body == "2", Awaited: r.body == "2", Err: r.err}
 		if len(r.body) > 1 {
 			results[i].Err = &refusal{r.body}
 		}

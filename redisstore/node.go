@@ -58,7 +58,7 @@ func newNode(b *backend, client *redis.Client) *node {
 	n.traits.Store(&store.Traits{})
 	n.doubtTraits.Store(true)
 	n.pace.connections = max(1, min(client.Options().PoolSize*4/5, maxConnections))
-	n.breaker.open(errNotProbed)
+	_, _ = n.breaker.open(errNotProbed)
 	for kind := range laneCount {
 		n.lanes[kind].node, n.lanes[kind].kind = n, kind
 		n.bulkLanes[kind].node, n.bulkLanes[kind].kind, n.bulkLanes[kind].bulk = n, kind, true

@@ -69,7 +69,7 @@ func (e *Engine) Invalidate(ctx context.Context, texts []string, floor entry.Ver
 		return store.Invalidation{Cache: e.Name, Key: text, Floor: floor}
 	})
 	err := e.Store.Invalidate(ctx, items, false).Err()
-	if e.outlast(ctx, store.OutageOf(err)) {
+	for try := 0; try < maxOutages && e.outlast(ctx, store.OutageOf(err)); try++ {
 		err = e.Store.Deliver(ctx, items, false).Err()
 	}
 	e.Counts.Invalidations.Add(uint64(len(items)))

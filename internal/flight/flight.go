@@ -280,11 +280,21 @@ func (b *loadBatch) calls(flights []*Flight, primary bool) (calls []originCall) 
 
 func (b *loadBatch) callOrigin(call originCall) {
 	slot, err := b.takeSlot(call.flights)
+	flights := b.stillWanted(call.flights)
 	if err != nil {
-		b.fail(call.flights, err)
+		b.fail(flights, err)
 		return
 	}
-	flights := b.stillWanted(call.flights)
+	if slices.ContainsFunc(flights, func(f *Flight) bool { return f.mayReclaim(slot) }) {
+		b.reclaim(flights, slot)
+	} else {
+		b.query(originCall{flights, call.primary}, slot)
+	}
+}
+
+// query uses up a slot on a call's flights, and finishes them.
+func (b *loadBatch) query(call originCall, slot *gate.Slot) {
+	flights := call.flights
 	if len(flights) == 0 {
 		slot.Leave()
 		return

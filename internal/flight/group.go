@@ -135,6 +135,8 @@ type Flight struct {
 	callers    int
 	onDeserted func(*Flight) // set while it is in the origin's queue
 	lease      entry.LeaseID
+	yielded    bool  // it has given its lease up, and is in the origin's queue
+	reclaims   int   // how often it has asked for the lease with a slot in hand
 	granted    stamp // zero unless the flight has been granted a lease
 
 	// Only the flight's batch uses these.
@@ -154,6 +156,11 @@ type Flight struct {
 
 func (f *Flight) leased() bool { return f.granted != stamp{} }
 
+func (f *Flight) drawToken() {
+	binary.BigEndian.PutUint64(f.token[:], rand.Uint64())
+	binary.BigEndian.PutUint32(f.token[8:], rand.Uint32())
+}
+
 // An Outcome is how a flight ended.
 type Outcome struct {
 	Row
@@ -172,8 +179,7 @@ func (b *loadBatch) add(t Target) *Flight {
 	if b.distant {
 		f.loaded = make(chan struct{})
 	}
-	binary.BigEndian.PutUint64(f.token[:], rand.Uint64())
-	binary.BigEndian.PutUint32(f.token[8:], rand.Uint32())
+	f.drawToken()
 	b.members = append(b.members, f)
 	b.flights[t.Text] = f
 	return f

@@ -140,15 +140,29 @@ func (b *loadBatch) renew(ttl time.Duration) (answered bool) {
 		if len(held) == 0 {
 			continue
 		}
+		var awaited []*Flight
 		for i, result := range b.Store.Settle(b.ctx, b.Name, renewals) {
-			if result.Err != nil {
+			switch {
+			case result.Err != nil:
 				answered = false
-			} else if !result.OK {
-				held[i].leaseLost.Store(true)
+			case !result.OK:
+				b.noteLost(held[i], renewals[i].Lease)
+			case result.Awaited:
+				awaited = append(awaited, held[i])
 			}
 		}
+		b.yield(awaited, (*Flight).queued)
 	}
 	return answered
+}
+
+// noteLost ignores a lease that the flight has yielded since the renewal was sent.
+func (b *loadBatch) noteLost(f *Flight, lease entry.LeaseID) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if f.leased() && f.lease == lease {
+		f.leaseLost.Store(true)
+	}
 }
 
 // releaseUnanswered frees, by its token alone, any lease whose grant was lost on the way back.

@@ -4,7 +4,10 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
+	"sync"
 
+	"github.com/seawall-go/seawall/internal/entry"
 	"github.com/seawall-go/seawall/internal/gate"
 	"github.com/seawall-go/seawall/internal/store"
 )
@@ -22,9 +25,12 @@ func (b *loadBatch) takeSlot(flights []*Flight) (*gate.Slot, error) {
 		defer cancel()
 		priority = gate.Background
 	} else {
+		if slices.ContainsFunc(flights, (*Flight).contested) && b.cfg.Gate.Full() {
+			b.yield(flights, (*Flight).contested)
+		}
 		b.whenDeserted(flights, cancel)
 	}
-	slot, err := b.cfg.Gate.Enter(ctx, priority)
+	slot, err := b.cfg.Gate.EnterBy(ctx, priority, b.deadline)
 	if b.Closed() && err != nil {
 		return nil, store.ErrClosed
 	} else if errors.Is(err, context.DeadlineExceeded) {
@@ -61,6 +67,65 @@ func (g *Group) leave(f *Flight) {
 	f.callers--
 	if f.callers == 0 && f.onDeserted != nil {
 		f.onDeserted(f)
+	}
+}
+
+// yield releases the leases of flights that must queue, and that pick chooses with the mutex held. Another
+// process that wants the same key may have room for it. The flights keep their places.
+func (b *loadBatch) yield(flights []*Flight, pick func(*Flight) bool) {
+	var releases []store.Settlement
+	b.mu.Lock()
+	for _, f := range flights {
+		if f.leased() && f.reclaims < maxTurns && pick(f) {
+			releases = append(releases, store.Settlement{Key: f.Text, Lease: f.lease, Action: store.Release})
+			f.yielded, f.granted = true, stamp{}
+		}
+	}
+	b.mu.Unlock()
+	if len(releases) > 0 {
+		b.Store.Settle(b.ctx, b.Name, releases)
+	}
+}
+
+func (f *Flight) queued() bool { return f.onDeserted != nil }
+
+// contested reports whether the flight has waited for another's lease.
+func (f *Flight) contested() bool { return f.holder.Until != 0 }
+
+// mayReclaim reports whether a flight lacks a lease only because others wanted it too.
+func (f *Flight) mayReclaim(slot *gate.Slot) bool {
+	return f.yielded || f.direct && f.turns >= maxTurns && f.reclaims < maxTurns && slot.Queued()
+}
+
+// reclaim asks for leases again, with a slot in hand, so that processes that all have a backlog share their keys out.
+func (b *loadBatch) reclaim(flights []*Flight, slot *gate.Slot) {
+	var ready, asking []*Flight
+	b.mu.Lock()
+	for _, f := range flights {
+		if !f.mayReclaim(slot) {
+			ready = append(ready, f)
+			continue
+		}
+		f.yielded, f.direct, f.turns, f.reclaims = false, false, 0, f.reclaims+1
+		f.holder = entry.Lease{}
+		f.leaseLost.Store(false)
+		f.drawToken() // the release of its old lease may still be on its way
+		asking = append(asking, f)
+	}
+	b.mu.Unlock()
+	won, waiting := b.lease(asking)
+	if len(waiting) > 0 {
+		var wait sync.WaitGroup
+		defer wait.Wait()
+		wait.Go(func() { b.await(nil, waiting) })
+	}
+	ready = append(ready, won...)
+	// The new claims may have found markers.
+	if calls := b.plan(ready); len(calls) == 1 {
+		b.query(calls[0], slot)
+	} else {
+		slot.Leave()
+		b.load(ready)
 	}
 }
 

@@ -69,15 +69,22 @@ func New(cfg Config) *Gate { return &Gate{Config: cfg} }
 
 // A Slot is the right to have one call running. Its holder must Run or Leave, once.
 type Slot struct {
-	gate     *Gate
-	priority Priority
-	began    mono.Instant
-	waited   time.Duration
-	long     bool
+	gate         *Gate
+	priority     Priority
+	began        mono.Instant
+	waited       time.Duration
+	queued, long bool
 }
 
 // Enter waits for a slot: a Foreground call for a bounded time, a Background call until ctx ends.
 func (g *Gate) Enter(ctx context.Context, p Priority) (*Slot, error) {
+	deadline, _ := ctx.Deadline()
+	return g.EnterBy(ctx, p, deadline)
+}
+
+// EnterBy is Enter for a call that others may join. The deadline, of the reader who asked, does not end the wait,
+// but says how long a backlog that reader can bear.
+func (g *Gate) EnterBy(ctx context.Context, p Priority, deadline time.Time) (*Slot, error) {
 	if g.Breaker != nil && g.Breaker.State() == gobreaker.StateOpen {
 		return nil, g.refuse(ErrCircuitOpen)
 	}
@@ -88,8 +95,9 @@ func (g *Gate) Enter(ctx context.Context, p Priority) (*Slot, error) {
 		}
 	}
 	slot := &Slot{gate: g, priority: p, began: mono.Now()}
-	place, limit, err := g.takeOrQueue(p, slot.began)
+	place, limit, err := g.takeOrQueue(p, slot.began, deadline)
 	if place != nil {
+		slot.queued = true
 		err = slot.await(ctx, place, limit)
 	}
 	if err != nil {
@@ -99,7 +107,7 @@ func (g *Gate) Enter(ctx context.Context, p Priority) (*Slot, error) {
 }
 
 // takeOrQueue takes a slot or, if there is none, returns a place in the queue and how long to keep it.
-func (g *Gate) takeOrQueue(p Priority, now mono.Instant) (place *list.Element, limit time.Duration, err error) {
+func (g *Gate) takeOrQueue(p Priority, now mono.Instant, deadline time.Time) (place *list.Element, limit time.Duration, err error) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if g.hasRoom(p) {
@@ -112,6 +120,7 @@ func (g *Gate) takeOrQueue(p Priority, now mono.Instant) (place *list.Element, l
 		var room int
 		queued := g.waiting[p].Len()
 		g.trend.arrive(now, queued, g.Slots)
+		g.trend.bearable = max(g.trend.bearable, time.Until(deadline))
 		switch room, limit = g.limits(); {
 		case queued >= room && g.trend.overloaded:
 			return nil, 0, g.refuse(errLasting)
@@ -120,6 +129,13 @@ func (g *Gate) takeOrQueue(p Priority, now mono.Instant) (place *list.Element, l
 		}
 	}
 	return g.waiting[p].PushBack(waiter{now, make(chan error, 1)}), limit, nil
+}
+
+// Full reports whether a reader's call would now have to queue.
+func (g *Gate) Full() bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return !g.hasRoom(Foreground)
 }
 
 // hasRoom needn't look at the queues: Leave hands slots to waiters before anyone else can see them.
@@ -172,6 +188,9 @@ func (s *Slot) admit(ctx context.Context, deadline time.Time) (done func(error),
 	g.calls.Add(1)
 	return done, nil
 }
+
+// Queued reports whether the slot had to be waited for.
+func (s *Slot) Queued() bool { return s.queued }
 
 // Leave gives back a slot that was not used.
 func (s *Slot) Leave() {

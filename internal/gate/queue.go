@@ -19,20 +19,22 @@ const (
 	ShortWait = time.Second
 
 	// An overload is lasting once arrivals have outpaced the database for lastingWindows in a row, and either
-	// the backlog is over longestBacklog or the callers are giving up. It is then cut to shortBacklog.
-	window         = 500 * time.Millisecond
-	lastingWindows = 2
-	longestBacklog = 5 * time.Second
-	shortBacklog   = 100 * time.Millisecond
+	// the backlog is longer than the callers' deadlines, taken within these bounds, or the callers are giving up.
+	// It is then kept to shortBacklog.
+	window                      = 500 * time.Millisecond
+	lastingWindows              = 2
+	leastBearable, mostBearable = 5 * time.Second, 20 * time.Second
+	shortBacklog                = 100 * time.Millisecond
 	// calm is how long no call must have had to wait for an overload to be forgotten.
 	calm = 1500 * time.Millisecond
 )
 
 // A trend tells a burst from a lasting overload. The gate's mutex guards it.
 type trend struct {
-	began, lastArrival         mono.Instant // of this window
-	arrived, served, abandoned int          // in this window; arrived counts only calls that found no room
-	outpaced                   int          // windows in a row
+	began, lastArrival         mono.Instant  // of this window
+	arrived, served, abandoned int           // in this window; arrived counts only calls that found no room
+	bearable                   time.Duration // the longest of their deadlines
+	outpaced                   int           // windows in a row
 	pace                       pace
 	overloaded                 bool
 }
@@ -62,7 +64,8 @@ func (t *trend) arrive(now mono.Instant, queued, slots int) {
 		*t = trend{began: now}
 	default:
 		pace, outpaced := t.pace.after(t.served, elapsed, slots), t.outpaced+1
-		hopeless := float64(queued) > pace.rate*longestBacklog.Seconds() || 2*t.abandoned > t.arrived-t.served
+		bearable := min(max(t.bearable, leastBearable), mostBearable)
+		hopeless := float64(queued) > pace.rate*bearable.Seconds() || 2*t.abandoned > t.arrived-t.served
 		*t = trend{began: now, outpaced: outpaced, pace: pace, overloaded: t.overloaded || outpaced >= lastingWindows && hopeless}
 	}
 	t.arrived++

@@ -106,15 +106,15 @@ func (s *Store) Settle(_ context.Context, cache string, settlements []store.Sett
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return lists.Map(settlements, func(settlement store.Settlement) store.Settled {
-		return store.Settled{OK: s.settle(rowKey{cache, settlement.Key}, settlement, now()), Err: s.err()}
+		return s.settle(rowKey{cache, settlement.Key}, settlement, now())
 	})
 }
 
-func (s *Store) settle(row rowKey, settlement store.Settlement, at entry.Time) bool {
+func (s *Store) settle(row rowKey, settlement store.Settlement, at entry.Time) store.Settled {
 	e, expires := s.current(row, at)
 	lease := e.Lease
 	if lease.Until == 0 || lease.ID.Token() != settlement.Lease.Token() {
-		return false
+		return store.Settled{Err: s.err()}
 	}
 	owned := lease.ID == settlement.Lease
 	e.Lease = entry.Lease{}
@@ -133,7 +133,7 @@ func (s *Store) settle(row rowKey, settlement store.Settlement, at entry.Time) b
 	}
 	s.put(row, e, expires)
 	s.wake(row, lease)
-	return owned
+	return store.Settled{OK: owned, Awaited: e.Lease.Awaited, Err: s.err()}
 }
 
 // Invalidate implements store.Backend.

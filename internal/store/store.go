@@ -140,8 +140,9 @@ type Settlement struct {
 
 // Settled answers a Settlement.
 type Settled struct {
-	OK  bool // the lease was still in force
-	Err error
+	OK      bool // the lease was still in force
+	Awaited bool // it was renewed, and another load waits for it
+	Err     error
 }
 
 // An Invalidation names a changed row.

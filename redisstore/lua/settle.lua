@@ -3,7 +3,7 @@
 -- ARGV[1]    the channel that wakes waiters
 -- ARGV[1+i]  for KEYS[i]: lease id 20 | action 1 | TTL 6 | keep marker 1 | content head 1 | content
 -- Returns    the message for the waiters if it could not be sent, then for each key '1' if the lease was in
---            force, '0' if not, or the server's refusal.
+--            force ('2' if it is renewed and awaited), '0' if not, or the server's refusal.
 
 local RENEW, FILL, RELEASE = 1, 2, 3
 local LEASE_UNTIL_OFFSET = 22
@@ -35,7 +35,7 @@ local function settle(key, request)
     if redis.call('PTTL', key) < ttl then
       redis.call('PEXPIRE', key, ttl)
     end
-    return '1'
+    return e.awaited and '2' or '1'
   end
 
   if e.awaited then

@@ -79,6 +79,12 @@ func (d Driver) await(r *Recorder, want Event) {
 }
 
 var noticeChecks = []check{
+	{"ARenewalTellsOfAWaiter", Long, func(d Driver, _ Subject) {
+		renewal := []store.Settlement{{Key: "k", Lease: d.Lease("k"), Action: store.Renew, TTL: NewClaim("k").TTL}}
+		d.Equal("before", d.Settle(d.Context(), d.Cache, renewal)[0], store.Settled{OK: true})
+		d.Ask(NewClaim("k"), store.Held)
+		d.Equal("after", d.Settle(d.Context(), d.Cache, renewal)[0], store.Settled{OK: true, Awaited: true})
+	}},
 	{"EveryEndOfAnAwaitedLeaseWakes", Long, func(d Driver, s Subject) {
 		waiter := Drive(d.T, s.Peer)
 		r := waiter.Record()
