@@ -1,11 +1,14 @@
 package redisstore
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"strconv"
 	"time"
 
@@ -35,22 +38,21 @@ type beat struct {
 	history, lineage string
 	unheeded         bool // no client of this server follows invalidations
 
-	// On a hosted service, lua/tick.lua knows the process by this name, and gave these answers, by hash tag.
-	process string
-	shards  map[string]tickAnswer
+	shards map[string]tickAnswer // what lua/tick.lua answered on a hosted service, by hash tag
 }
 
 type tickAnswer struct {
-	at   int64
-	name string
+	process string // the name that the shard knows this process by
+	at      int64
+	name    string
 }
 
 // A pulse is the state of a node's heartbeats.
 type pulse struct {
 	*node
 	id          string
-	ticks       map[string]int64 // the time of the last that was answered, by hash tag
-	unannounced string           // that key's value, as last seen
+	ticks       map[string]tickAnswer // the last that was answered, by hash tag
+	unannounced string                // that key's value, as last seen
 	discovered  mono.Instant
 	wasPrimary  bool
 	failures    int // in a row
@@ -59,7 +61,7 @@ type pulse struct {
 // beat keeps the breaker, the clock and the history current.
 func (n *node) beat() {
 	defer n.breaker.release(true)
-	p := &pulse{node: n, id: rand.Text(), ticks: map[string]int64{}}
+	p := &pulse{node: n, id: rand.Text(), ticks: map[string]tickAnswer{}}
 	for mono.Wait(n.ctx, n.probe, p.next()) == nil {
 	}
 }
@@ -89,6 +91,7 @@ func (p *pulse) next() time.Duration {
 			async.Nudge(p.backend.remap)
 		}
 		h.beat = found
+		p.backend.keepTicks(found.shards)
 	})
 	p.recover()
 	p.update(p.markProbed)
@@ -179,20 +182,27 @@ func (p *pulse) tick(ctx context.Context, found *beat) (clock time.Duration, err
 	if err != nil {
 		return 0, err
 	}
+	maps.DeleteFunc(p.ticks, func(tag string, _ tickAnswer) bool { return !slices.Contains(tags, tag) }) // it may come back
 	cmds := lists.Map(tags, func(tag string) redis.Cmder {
+		last, known := p.ticks[tag]
+		if !known {
+			// A failover may have brought the shard from another address, and a newcomer would not find it.
+			last = cmp.Or(p.backend.view.Load().ticks[tag], tickAnswer{process: p.id})
+			p.ticks[tag] = last
+		}
 		record, processes := p.backend.keys.History(tag)
-		return p.command(ctx, tickScript, 2, record, processes, p.id, p.ticks[tag], p.harmlessGap().Milliseconds(), p.id)
+		return p.command(ctx, tickScript, 2, record, processes, last.process, last.at, p.harmlessGap().Milliseconds(), p.id)
 	})
 	p.sendHere(ctx, cmds...)
 	names := sha256.New()
-	found.process, found.shards = p.id, make(map[string]tickAnswer, len(tags))
+	found.shards = make(map[string]tickAnswer, len(tags))
 	for i, cmd := range cmds {
 		reply, err := cmd.(*redis.StringSliceCmd).Result()
 		if err != nil {
 			return 0, err
 		}
-		p.ticks[tags[i]] = number(reply[0]) / 1000
-		found.shards[tags[i]] = tickAnswer{p.ticks[tags[i]], reply[1]}
+		answer := tickAnswer{p.ticks[tags[i]].process, number(reply[0]) / 1000, reply[1]}
+		p.ticks[tags[i]], found.shards[tags[i]] = answer, answer
 		clock = max(clock, time.Duration(number(reply[0]))*time.Microsecond)
 		fmt.Fprintln(names, reply[1])
 	}

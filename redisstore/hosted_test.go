@@ -2,10 +2,12 @@ package redisstore
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -168,6 +170,37 @@ func TestAFailoverThatLosesNoHeartbeatIsKnownByItsLength(t *testing.T) {
 	tick.Release()
 	r.Eventually("a new history", func() bool { return r.Available() && r.Look().History != before })
 	r.Admits("created")
+}
+
+// With the OSS Cluster API, the replica that takes over is on another node, and the client is sent there.
+func TestAFailoverToAnotherAddressStartsANewHistory(t *testing.T) {
+	t.Parallel()
+	s := hosted.Start(t, hosted.Enterprise)
+	first, second := testserver.Proxy(t, s.Addr), testserver.Proxy(t, s.Addr)
+	var primary atomic.Pointer[faultproxy.Proxy]
+	primary.Store(first)
+	rdb := redis.NewClusterClient(&redis.ClusterOptions{ClusterSlots: func(context.Context) ([]redis.ClusterSlot, error) {
+		return []redis.ClusterSlot{{End: 16383, Nodes: []redis.ClusterNode{{Addr: primary.Load().Addr()}}}}, nil
+	}})
+	t.Cleanup(func() { rdb.Close() })
+	r := open(t, rdb, Config{})
+	r.Build()
+	before := r.Look().History
+	s.Shards[0].Save()
+	r.Drop("created")
+	r.awaitHeartbeat()
+	old, err := r.Backend.(*backend).route("k")
+	r.Must(err)
+
+	first.Cut()
+	s.Shards[0].Fail()
+	s.Shards[0].Recover()
+	primary.Store(second)
+	r.Eventually("the store to follow", func() bool {
+		v := r.view()
+		return v.byClient[old.owner] == nil && v.available && v.history != store.Unknown
+	})
+	r.Equal("the history is the same, and the keys refused", []any{r.Look().History == before, r.Refused("created")}, []any{false, 0})
 }
 
 func TestProcessesThatComeAndGoKeepTheHistory(t *testing.T) {

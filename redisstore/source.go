@@ -152,7 +152,8 @@ func (n *node) writeCheckpoints(ctx context.Context, source string, tags []strin
 		keyCount = 3
 		operands = func(tag string) []any {
 			record, processes := keys.History(tag)
-			return []any{keys.Checkpoint(source, tag), record, processes, history, checkpoint, last.process, last.shards[tag].at, last.shards[tag].name}
+			tick := last.shards[tag]
+			return []any{keys.Checkpoint(source, tag), record, processes, history, checkpoint, tick.process, tick.at, tick.name}
 		}
 	}
 	replies, err := n.evalEach(ctx, checkpointScript, keyCount, lists.Map(tags, operands)...)

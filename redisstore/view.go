@@ -47,7 +47,8 @@ type view struct {
 	byClient  map[*redis.Client]*node
 	histories map[*node]string
 	history   store.History
-	lineage   string // of all the primaries, or empty
+	lineage   string                // of all the primaries, or empty
+	ticks     map[string]tickAnswer // the last for each hash tag, which outlives the node that it came through
 	heard     mono.Instant
 	deaf      error
 	unheeded  bool // no process follows invalidations
@@ -59,6 +60,7 @@ type view struct {
 func (b *backend) refreshView() {
 	whole := len(b.nodes) > 0 && b.ctx.Err() == nil && (b.cluster == nil || b.routable.Load())
 	v := &view{byClient: maps.Clone(b.nodes), histories: map[*node]string{}, probed: whole, available: whole, unheeded: whole}
+	v.ticks = b.view.Load().ticks
 	heard, lineages := mono.Forever, []string(nil)
 	for _, n := range b.nodes {
 		heard = min(heard, n.health.heard())
@@ -101,6 +103,17 @@ func (v *view) hasPrimary(history string) bool {
 		async.Nudge(n.probe)
 	}
 	return false
+}
+
+// keepTicks is called with the mutex held, before refreshView, which carries them on.
+func (b *backend) keepTicks(answers map[string]tickAnswer) {
+	if len(answers) > 0 {
+		v := *b.view.Load()
+		v.ticks = map[string]tickAnswer{}
+		maps.Copy(v.ticks, b.view.Load().ticks)
+		maps.Copy(v.ticks, answers)
+		b.view.Store(&v)
+	}
 }
 
 // update changes a node's health.
