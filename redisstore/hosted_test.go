@@ -203,6 +203,21 @@ func TestAFailoverToAnotherAddressStartsANewHistory(t *testing.T) {
 	r.Equal("the history is the same, and the keys refused", []any{r.Look().History == before, r.Refused("created")}, []any{false, 0})
 }
 
+// The rules that an earlier release printed lack ZSCORE, and were enough for it to cache on such a service.
+func TestAUserWithoutZSCOREStillHasAHeartbeat(t *testing.T) {
+	t.Parallel()
+	s, log := hosted.Start(t, hosted.Enterprise), &logBook{}
+	if err := s.Shards[0].Server.Client(t).ACLSetUser(t.Context(), "default", "-zscore").Err(); err != nil {
+		t.Fatal(err)
+	}
+	r := open(t, s.Client(t), Config{Logger: log.logger()})
+	first := r.Backend.(*backend).single.told.Load()
+	r.Eventually("the end of another heartbeat", func() bool { return r.Backend.(*backend).single.told.Load() != first || !r.Available() })
+	r.Fill("k")
+	r.Filled("k")
+	r.Equal("an outage was logged", log.has("Redis is unavailable"), false)
+}
+
 func TestProcessesThatComeAndGoKeepTheHistory(t *testing.T) {
 	onServices(t, []hosted.Rules{hosted.Enterprise, hosted.Serverless}, func(t *testing.T, s *hosted.Service) {
 		r := open(t, s.Client(t), Config{})
