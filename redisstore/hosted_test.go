@@ -79,6 +79,20 @@ func TestAReplicaThatOnlyAProbeShowsIsAvoidedForGood(t *testing.T) {
 	r.Equal("the traits", r.Traits(), store.Traits{ReplicaReads: true})
 }
 
+// A full server may evict the probe's key, which is the next to expire, before it is read back.
+func TestAProbeThatIsEvictedShowsNoReplica(t *testing.T) {
+	t.Parallel()
+	rdb := testserver.Redis(t).Client(t)
+	rdb.AddHook(spy(func(cmd redis.Cmder) error {
+		if args := cmd.Args(); args[0] == "set" {
+			args[3] = "pxat" // long ago, so the key is gone at once
+		}
+		return nil
+	}))
+	r := open(t, rdb, Config{})
+	r.Equal("the traits", r.Traits(), store.Traits{})
+}
+
 // An application may reach one shard in cluster mode with a plain client, while `seawall relay` uses a cluster client.
 func TestBothKindsOfClientAgreeOnTheHistory(t *testing.T) {
 	oneNode := hosted.MemoryDB

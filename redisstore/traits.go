@@ -141,8 +141,10 @@ func writeAndReadBack(ctx context.Context, key string) []redis.Cmder {
 	return append(cmds, redis.NewIntCmd(ctx, "del", key))
 }
 
+// missedWrite needs the removal to have found the key, since a full server may evict it at once.
 func missedWrite(cmds []redis.Cmder) bool {
-	return cmds[0].Err() == nil && slices.ContainsFunc(cmds[1:1+replicaProbes], func(read redis.Cmder) bool {
+	removal := cmds[len(cmds)-1].(*redis.IntCmd)
+	return cmds[0].Err() == nil && (removal.Err() != nil || removal.Val() == 1) && slices.ContainsFunc(cmds[1:1+replicaProbes], func(read redis.Cmder) bool {
 		return read.Err() == nil && read.(*redis.IntCmd).Val() == 0
 	})
 }
