@@ -54,6 +54,7 @@ type pulse struct {
 	ticks       map[string]tickAnswer // the last that was answered, by hash tag
 	unannounced string                // that key's value, as last seen
 	discovered  mono.Instant
+	countDenied bool // the user may not count subscribers, and asking again would only fill the ACL log
 	wasPrimary  bool
 	failures    int // in a row
 }
@@ -158,7 +159,7 @@ func (p *pulse) ask() (found beat, err error) {
 // look asks a server that shows its own history.
 func (p *pulse) look(ctx context.Context, found *beat) (clock time.Duration, err error) {
 	var channel []any
-	if p.backend.cluster != nil {
+	if p.backend.cluster != nil && !p.countDenied {
 		channel = []any{p.backend.keys.Drop()}
 	}
 	cmd := p.command(ctx, heartbeatScript, 0, channel...)
@@ -168,6 +169,7 @@ func (p *pulse) look(ctx context.Context, found *beat) (clock time.Duration, err
 		return 0, err
 	}
 	found.history, found.lineage, found.unheeded = reply[1], reply[2], reply[3] == "0"
+	p.countDenied = p.countDenied || reply[3] == ""
 	if found.history == historyReplica && p.backend.cluster == nil {
 		// The address may lead to the new primary by now. go-redis drops a connection that is told
 		// READONLY, which a process that only reads would never be.

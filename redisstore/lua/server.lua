@@ -38,6 +38,7 @@ local function send(channel, message)
 end
 
 local function listened(channel)
-  return redis.pcall('PUBSUB', 'NUMSUB', channel)[2] ~= 0
+  local reply = redis.pcall('PUBSUB', 'NUMSUB', channel)
+  return reply[2] ~= 0, reply.err
 end
 
