@@ -54,8 +54,8 @@ type OriginConfig struct {
 	// Fleet is a budget for all the processes together. Default: none.
 	Fleet *FleetConfig
 
-	// Logger is told when the circuit opens or closes, and when the fleet outgrows MaxInstances.
-	// Default: slog.Default().
+	// Logger is told of lasting overload, when the circuit opens or closes, and when the fleet outgrows
+	// MaxInstances. Default: slog.Default().
 	Logger *slog.Logger
 }
 
@@ -109,6 +109,12 @@ func NewOrigin(cfg OriginConfig) (*Origin, error) {
 		return nil, fmt.Errorf("seawall: OriginConfig.%w", err)
 	}
 	limits := gate.Config{Slots: cfg.MaxConcurrent, Queue: cfg.MaxQueue, Wait: cfg.MaxWait}
+	overloadLog := rate.Sometimes{Interval: time.Minute}
+	limits.OnOverload = func() {
+		overloadLog.Do(func() {
+			cfg.Logger.Warn("seawall: loads keep arriving faster than the origin serves them, so the excess fails with ErrOverloaded", "origin", cfg.Name)
+		})
+	}
 	if cfg.MaxRate > 0 {
 		limits.Limiter = rate.NewLimiter(rate.Limit(cfg.MaxRate), cfg.Burst)
 	}

@@ -46,6 +46,10 @@ func (n *node) invalidate(ctx context.Context, requests []request) []reply {
 	_ = n.publish(ctx, b.keys.Wake(), wake) // the waiters also poll
 	if err != nil && !unanswered(err) {
 		n.send(ctx, b.markUnannounced(ctx))
+		b.warnMute.Do(func() {
+			b.cfg.Logger.Warn("seawall: invalidations reach Redis but can't be published, so they are retried and this process "+
+				"does not cache their keys; give the user the rules that `seawall acl` prints", "error", err)
+		})
 	}
 	for i := range replies {
 		if strings.Contains(replies[i].body, "d") {

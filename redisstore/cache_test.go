@@ -2,8 +2,10 @@ package redisstore
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -12,6 +14,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/seawall-go/seawall"
+	"github.com/seawall-go/seawall/internal/testing/faultproxy"
 	"github.com/seawall-go/seawall/internal/testing/storetest"
 	"github.com/seawall-go/seawall/internal/testing/testserver"
 )
@@ -146,4 +149,32 @@ func TestAnEvictedWatermarkSendsNoReadToTheOrigin(t *testing.T) {
 	_, err := cache.Get(t.Context(), 1)
 	r.Must(err)
 	r.Equal("bypassed reads", cache.Stats().BypassedReads, uint64(0))
+}
+
+func TestAValueThatOutlastsItsLeaseAndTheTimeoutOnTheWireIsCached(t *testing.T) {
+	t.Parallel()
+	const size = 3e6
+	server, prefix := testserver.Redis(t), testserver.Prefix()
+	proxy := testserver.Proxy(t, server.Addr)
+	proxy.Slow(0, 8*size/2.5) // 2.5 s each way
+	var sent atomic.Int64
+	proxy.Intercept(func(_ context.Context, c faultproxy.Chunk) faultproxy.Verdict {
+		sent.Add(int64(len(c.Data)))
+		return faultproxy.Forward
+	})
+	// The second has not seen the value, and so can't know its size beforehand.
+	for _, want := range []seawall.Source{seawall.FromOrigin, seawall.FromStore} {
+		r := open(t, dial(t, &redis.Options{Addr: proxy.Addr()}), Config{Prefix: prefix, Timeout: 500 * time.Millisecond})
+		cache, err := seawall.New(seawall.Config[int, string]{
+			Name: "large", TTL: time.Hour, LeaseTTL: 2 * time.Second, Store: r.store,
+			Load: func(context.Context, int) (string, error) { return strings.Repeat("x", size), nil },
+		})
+		r.Must(err)
+		got, err := cache.Lookup(t.Context(), 1)
+		r.Must(errors.Join(err, cache.Close()))
+		r.Equal("source, size and rejected fills", []any{got.Source, len(got.Value), cache.Stats().RejectedFills}, []any{want, int(size), uint64(0)})
+	}
+	if t.Logf("%d bytes crossed", sent.Load()); sent.Load() > 4*size {
+		t.Error("want one copy each way, and at most a false start of each")
+	}
 }

@@ -74,7 +74,8 @@ func (b *backend) Acquire(ctx context.Context, cache string, claims []store.Clai
 	requests := make([]request, len(claims))
 	for i, c := range claims {
 		arg := append(append(make([]byte, 0, len(c.Token)+len(c.Seen)+4), c.Token[:]...), c.Seen[:]...)
-		requests[i] = request{key: b.keys.Entry(cache, c.Key), arg: binary.BigEndian.AppendUint32(arg, uint32(c.TTL.Milliseconds()))}
+		requests[i] = b.readRequest(b.keys.Entry(cache, c.Key)) // its answer may be the entry
+		requests[i].arg = binary.BigEndian.AppendUint32(arg, uint32(c.TTL.Milliseconds()))
 	}
 	grants := make([]store.Grant, len(claims))
 	b.roundTrip(ctx, acquireLane, requests, func(i int, r reply, _ entry.Time) {

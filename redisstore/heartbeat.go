@@ -55,6 +55,7 @@ type pulse struct {
 	unannounced string                // that key's value, as last seen
 	discovered  mono.Instant
 	countDenied bool // the user may not count subscribers, and asking again would only fill the ACL log
+	gone        bool // this outage has been logged as more than a stall
 	wasPrimary  bool
 	failures    int // in a row
 }
@@ -78,7 +79,7 @@ func (p *pulse) next() time.Duration {
 	if err != nil {
 		return p.missed(err)
 	}
-	p.wasPrimary, p.failures = true, 0
+	p.wasPrimary, p.gone, p.failures = true, false, 0
 	p.told.Store(&found)
 	p.breaker.answered.Store(mono.Now())
 	// Those whom the breaker lets go must find the new history.
@@ -110,12 +111,17 @@ func (p *pulse) missed(err error) time.Duration {
 	} else if p.failure() == nil && !errors.Is(err, errReplica) && (p.failures == 1 || mono.Now() < p.silentFrom(0)) {
 		return probeInterval // it may be only this connection
 	}
-	_, _ = p.fail(cause)
+	_, opened := p.fail(cause)
 	if timeout, ok := errors.AsType[interface {
 		error
 		Timeout() bool
 	}](err); !ok || !timeout.Timeout() {
 		p.breaker.release(false) // it is not stalled, but gone or unwilling
+		if !opened && !p.gone && p.wasPrimary && p.ctx.Err() == nil {
+			p.backend.cfg.Logger.Warn("seawall: Redis is down and not just slow, so reads no longer wait for it",
+				"server", p.client.Options().Addr, "error", cause)
+		}
+		p.gone = true
 	}
 	p.update(p.markProbed)
 	async.Nudge(p.backend.remap)

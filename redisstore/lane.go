@@ -50,6 +50,8 @@ type batch struct {
 	tries           int
 	firstSent, sent mono.Instant
 	work            time.Duration // its part in the node's workAway
+	bulk            int64         // and in its bytesAway: bytes, if that is large
+	timesOut        mono.Instant  // the socket of its last try
 	// checked is when the server was last asked whether it is there, and checkEnds how long that is waited for.
 	checked, checkEnds mono.Instant
 
@@ -216,6 +218,7 @@ func (l *lane) take(s *sender) *batch {
 		l.allowFor(b)
 	}
 	b.tries++
+	b.timesOut = now.Add(l.node.socketTimeout())
 	b.sent, s.sent, s.batch, l.returned = now, now, b, false
 	l.away = append(l.away, s)
 	if len(l.away) == 1 && l.awaited() {
@@ -273,17 +276,23 @@ func (l *lane) finish(s *sender, replies []reply) {
 func (l *lane) end(b *batch) {
 	b.ended = true
 	l.node.pace.workAway.Add(-int64(b.work))
+	l.node.pace.bytesAway.Add(-b.bulk)
 	if b.tries == 0 {
 		return
 	}
+	l.dismiss(b)
+	if i := slices.Index(l.queue, b); i >= 0 {
+		l.unqueue(i)
+	}
+}
+
+// dismiss stops a batch's senders.
+func (l *lane) dismiss(b *batch) {
 	for i := len(l.away) - 1; i >= 0; i-- {
 		if s := l.away[i]; s.batch == b {
 			s.cancel()
 			l.land(s)
 		}
-	}
-	if i := slices.Index(l.queue, b); i >= 0 {
-		l.unqueue(i)
 	}
 }
 

@@ -89,8 +89,8 @@ func (n *node) send(ctx context.Context, cmds ...redis.Cmder) {
 // sendHere is send without redirections. It repeats the commands that need a script's source.
 func (n *node) sendHere(ctx context.Context, cmds ...redis.Cmder) {
 	client, size := n.client, max(len(cmds), 1)
-	if more := n.pace.allowance(); more > n.backend.cfg.Timeout {
-		client = client.WithTimeout(slowFactor*n.backend.cfg.Timeout + more)
+	if timeout := n.socketTimeout(); timeout != client.Options().ReadTimeout {
+		client = client.WithTimeout(timeout)
 	}
 	if outage := n.breaker.outage.Load(); outage != nil && outage.Cause != errNotProbed { //nolint:errorlint // never wrapped
 		// go-redis's retries would use up a heartbeat's time, and a refused connection would pass for a stall.

@@ -69,7 +69,10 @@ func (l *lane) watch() {
 func (l *lane) attend(b *batch, now mono.Instant) mono.Instant {
 	n := l.node
 	patience := (n.backend.cfg.Timeout/2 + n.pace.allowance()) << (b.tries - 1)
-	switch due := max(b.sent, n.breaker.resumed.Load()).Add(patience); {
+	due := max(b.sent, n.breaker.resumed.Load()).Add(patience)
+	// A second copy of a large batch would only compete with the first.
+	due = max(due, min(due.Add(spare(b.bulk)), b.timesOut))
+	switch {
 	case now < due:
 		return due
 	case b.checked <= b.sent:
@@ -80,8 +83,11 @@ func (l *lane) attend(b *batch, now mono.Instant) mono.Instant {
 		return b.checkEnds
 	case n.breaker.answered.Load() < b.checked:
 	case b.tries < maxTries:
+		if b.bulk > 0 && now >= b.timesOut {
+			l.dismiss(b) // or go-redis would try again, with the timeout that has just proved too short
+		}
 		l.sendAgain(b)
-	case l.bulk: // a value that is too large for the link says nothing of the others
+	case l.bulk || b.bulk > 0: // a value that is too large for the link says nothing of the others
 		l.fail(b, unavailable(errTimeout(now.Sub(b.firstSent).Round(time.Millisecond))))
 	default:
 		l.fail(b, n.trip(unavailable(errTimeout(now.Sub(b.firstSent).Round(time.Millisecond)))))
@@ -128,6 +134,10 @@ func (l *lane) allowFor(b *batch) {
 	}
 	l.node.pace.workAway.Add(int64(work - b.work))
 	b.work = work
+	if b.bytes >= bulkBytes {
+		l.node.pace.bytesAway.Add(int64(b.bytes) - b.bulk)
+		b.bulk = int64(b.bytes)
+	}
 }
 
 // sendAgain puts a batch at the head of the queue. The first reply wins: every request is safe to run twice.
@@ -149,6 +159,9 @@ func (l *lane) retry(b *batch, replies []reply, cause error) bool {
 	if b.tries == 1 {
 		l.sendAgain(b)
 		return true
+	}
+	if b.bulk > 0 && l.node.breaker.answered.Load() > b.sent {
+		return false // the server is there, and the batch may just be too large for the link
 	}
 	outage := l.node.trip(cause)
 	for i := range replies {

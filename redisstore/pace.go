@@ -22,6 +22,8 @@ const (
 	// timePerByte allows for a link of 25 MB/s, and timePerScript for a batch that is sent key by key.
 	timePerByte   = 40 * time.Nanosecond
 	timePerScript = 200 * time.Microsecond
+	// A batch's own connection may be as slow as 1 MB/s, for as long as go-redis would wait. That says nothing of the server.
+	sparePerByte, mostSpare = time.Microsecond, 5 * time.Second
 	// handshake is the round trips of a new connection: TCP, TLS, HELLO and the client's own settings.
 	handshake = 6
 )
@@ -32,6 +34,7 @@ type pace struct {
 	roundTrip   atomic.Int64 // the quickest of late, in nanoseconds; zero until there have been a few heartbeats
 	busyLanes   atomic.Int32 // that callers wait on, and that have a batch away
 	workAway    atomic.Int64 // the time that those batches may need, beyond a round trip
+	bytesAway   atomic.Int64 // in batches that are large
 
 	quickest atomic.Int64 // since the last heartbeat
 	// Only the heartbeat uses these.
@@ -63,6 +66,17 @@ func (p *pace) measured() bool { return p.beats >= len(p.recent)/2 }
 // allowance is how much later than on loopback a healthy server may answer.
 func (p *pace) allowance() time.Duration {
 	return time.Duration(handshake*p.roundTrip.Load() + p.workAway.Load())
+}
+
+func spare(bytes int64) time.Duration { return min(time.Duration(bytes)*sparePerByte, mostSpare) }
+
+// socketTimeout is for what is sent now.
+func (n *node) socketTimeout() time.Duration {
+	least, more := slowFactor*n.backend.cfg.Timeout, n.pace.allowance()+spare(n.pace.bytesAway.Load())
+	if more <= n.backend.cfg.Timeout {
+		return least // which saves making a client for it
+	}
+	return least + more
 }
 
 func (b *backend) RoundTrip() time.Duration {

@@ -188,6 +188,8 @@ func explain(err error) error {
 		return fmt.Errorf("%w: %w", store.ErrUnavailable, err)
 	case errors.Is(err, io.EOF):
 		return fmt.Errorf("%w (%s)", unavailable(err), store.ClosedConnectionHint)
+	case strings.Contains(err.Error(), "no permissions"):
+		return &refusal{err.Error() + " (`seawall doctor` names the ACL rules that this server needs)"}
 	case redis.HasErrorPrefix(err, "MOVED "):
 		return &refusal{err.Error() + " (if the server is a Cluster, use a *redis.ClusterClient)"}
 	}

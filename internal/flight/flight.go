@@ -370,9 +370,6 @@ func (b *loadBatch) settle(flights []*Flight) {
 }
 
 func (b *loadBatch) settleStep(flights []*Flight) {
-	for _, f := range flights {
-		f.settling.Store(true)
-	}
 	if leased := lists.Filter(flights, (*Flight).leased); len(leased) > 0 {
 		sent := b.clock.storeEvent()
 		for _, f := range leased {
@@ -391,6 +388,7 @@ func (b *loadBatch) settleStep(flights []*Flight) {
 		}
 	}
 	for _, f := range flights {
+		f.settled.Store(true) // not before: a large fill can take longer than a lease
 		b.finish(f)
 	}
 }

@@ -151,7 +151,7 @@ type Flight struct {
 	turns      int          // how often the entry has changed while the flight asked for its lease
 	action     store.Action // what is to become of its lease
 	leaseLost  atomic.Bool
-	settling   atomic.Bool
+	settled    atomic.Bool
 }
 
 func (f *Flight) leased() bool { return f.granted != stamp{} }

@@ -131,7 +131,7 @@ func (b *loadBatch) renew(ttl time.Duration) (answered bool) {
 		var renewals []store.Settlement
 		b.mu.Lock()
 		for _, f := range step {
-			if f.leased() && !f.leaseLost.Load() && !f.settling.Load() {
+			if f.leased() && !f.leaseLost.Load() && !f.settled.Load() {
 				held = append(held, f)
 				renewals = append(renewals, store.Settlement{Key: f.Text, Lease: f.lease, Action: store.Renew, TTL: ttl})
 			}

@@ -45,6 +45,8 @@ type Config struct {
 	Wait    time.Duration                              // zero: likewise
 	Limiter *rate.Limiter                              // nil: no rate limit
 	Breaker *gobreaker.TwoStepCircuitBreaker[struct{}] // nil: no breaker
+	// OnOverload, if set, is called for a call that lasting overload turns away.
+	OnOverload func()
 }
 
 // A Gate is safe for concurrent use.
@@ -96,6 +98,9 @@ func (g *Gate) EnterBy(ctx context.Context, p Priority, deadline time.Time) (*Sl
 	}
 	slot := &Slot{gate: g, priority: p, began: mono.Now()}
 	place, limit, err := g.takeOrQueue(p, slot.began, deadline)
+	if errors.Is(err, errLasting) && g.OnOverload != nil {
+		g.OnOverload()
+	}
 	if place != nil {
 		slot.queued = true
 		err = slot.await(ctx, place, limit)
