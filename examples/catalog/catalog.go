@@ -39,7 +39,8 @@ func newCatalog(ctx context.Context, db database, store seawall.Store, telemetry
 	// The pool is larger than the budget, so that a storm of reads leaves room for writes and the relay.
 	db.SetMaxOpenConns(2 * maxLoads)
 	db.SetMaxIdleConns(2 * maxLoads)
-	origin, err := seawall.NewOrigin(seawall.OriginConfig{Name: "catalog", MaxConcurrent: maxLoads})
+	// By default a burst may queue for as long as its requests do. This service would rather answer 503 soon.
+	origin, err := seawall.NewOrigin(seawall.OriginConfig{Name: "catalog", MaxConcurrent: maxLoads, MaxWait: time.Second})
 	if err != nil {
 		return nil, err
 	}

@@ -154,7 +154,9 @@ func (d Driver) Lease(key string) entry.LeaseID {
 // Apply sends a settlement, and checks whether the lease was in force.
 func (d Driver) Apply(s store.Settlement, want bool) {
 	d.Helper()
-	d.Equal("the settlement", d.Settle(d.Context(), d.Cache, []store.Settlement{s})[0], store.Settled{OK: want})
+	got := d.Settle(d.Context(), d.Cache, []store.Settlement{s})[0]
+	d.Must(got.Err)
+	d.Equal("the lease was in force", got.OK, want)
 }
 
 // Fill leases and fills the keys in one batch, each with "v" and its own text.
