@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"slices"
 	"sync"
 
 	"github.com/seawall-go/seawall/internal/entry"
@@ -17,6 +16,11 @@ func (b *loadBatch) takeSlot(flights []*Flight) (*gate.Slot, error) {
 	if slot := b.slot.Swap(nil); slot != nil {
 		return slot, nil
 	}
+	if !b.background() {
+		if slot := b.cfg.Gate.TryEnter(); slot != nil {
+			return slot, nil
+		}
+	}
 	ctx, cancel := context.WithCancel(b.Ctx)
 	defer cancel()
 	priority := gate.Foreground
@@ -25,9 +29,7 @@ func (b *loadBatch) takeSlot(flights []*Flight) (*gate.Slot, error) {
 		defer cancel()
 		priority = gate.Background
 	} else {
-		if slices.ContainsFunc(flights, (*Flight).contested) && b.cfg.Gate.Full() {
-			b.yield(flights, (*Flight).contested)
-		}
+		b.yield(flights, (*Flight).contested)
 		b.whenDeserted(flights, cancel)
 	}
 	slot, err := b.cfg.Gate.EnterBy(ctx, priority, b.deadline)

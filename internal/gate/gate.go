@@ -115,10 +115,7 @@ func (g *Gate) EnterBy(ctx context.Context, p Priority, deadline time.Time) (*Sl
 func (g *Gate) takeOrQueue(p Priority, now mono.Instant, deadline time.Time) (place *list.Element, limit time.Duration, err error) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if g.hasRoom(p) {
-		// On a quiet origin the last timeout may be hours old. This call will tell if it still hangs.
-		g.hanging = g.hanging && now.Sub(g.lastOverrun) <= calm
-		g.taken[p]++
+	if g.take(p, now) {
 		return nil, 0, nil
 	}
 	if p == Foreground {
@@ -136,11 +133,28 @@ func (g *Gate) takeOrQueue(p Priority, now mono.Instant, deadline time.Time) (pl
 	return g.waiting[p].PushBack(waiter{now, make(chan error, 1)}), limit, nil
 }
 
-// Full reports whether a reader's call would now have to queue.
-func (g *Gate) Full() bool {
+// TryEnter returns a Foreground slot if one is free and the circuit is not open, and otherwise nil.
+func (g *Gate) TryEnter() *Slot {
+	if g.Breaker != nil && g.Breaker.State() == gobreaker.StateOpen {
+		return nil
+	}
+	now := mono.Now()
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	return !g.hasRoom(Foreground)
+	if !g.take(Foreground, now) {
+		return nil
+	}
+	return &Slot{gate: g, began: now}
+}
+
+func (g *Gate) take(p Priority, now mono.Instant) bool {
+	if !g.hasRoom(p) {
+		return false
+	}
+	// On a quiet origin the last timeout may be hours old. This call will tell if it still hangs.
+	g.hanging = g.hanging && now.Sub(g.lastOverrun) <= calm
+	g.taken[p]++
+	return true
 }
 
 // hasRoom needn't look at the queues: Leave hands slots to waiters before anyone else can see them.
