@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"hash/maphash"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -58,7 +57,6 @@ func startBackend(rdb redis.UniversalClient, cfg Config) (*backend, error) {
 		cfg: cfg, keys: rediskeys.Under(cfg.Prefix),
 		remap: make(chan struct{}, 1), nodes: map[*redis.Client]*node{},
 	}
-	b.sizes.seed = maphash.MakeSeed()
 	b.ctx, b.cancel = context.WithCancel(context.Background())
 	b.view.Store(&view{})
 	b.listeners.Store(&[]store.Listener{})

@@ -4,9 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
+	"hash/maphash"
 	"strings"
-	"sync"
 
 	"github.com/redis/go-redis/v9"
 
@@ -135,39 +134,37 @@ func (n *node) read(ctx context.Context, all []request) (replies []reply) {
 	return lists.Map(positions, func(i int32) reply { return replies[i] })
 }
 
-// distinct returns the first request for each key and, if that leaves any out, where each request's key is.
+// distinct returns the first request for each key of a batch and, if that leaves any out, where each request's key is.
 func distinct(all []request) (requests []request, positions []int32) {
 	if len(all) == 1 {
 		return all, nil
 	}
-	seen := seenKeys.Get().(map[string]int32)
-	defer seenKeys.Put(seen)
-	defer clear(seen)
+	// A map here was a fortieth of a GetMany's time. Each slot is a place in requests, plus one.
+	var table [4 * maxBatchKeys]uint16
+	requests = all[:0]
 	for i, r := range all {
-		at, repeated := seen[r.key]
-		if !repeated {
-			at = int32(len(seen))
-			seen[r.key] = at
-		} else if positions == nil {
-			requests, positions = slices.Clone(all[:i]), make([]int32, i, len(all))
+		slot := maphash.String(keySeed, r.key) % uint64(len(table))
+		for table[slot] != 0 && requests[table[slot]-1].key != r.key {
+			slot = (slot + 1) % uint64(len(table))
+		}
+		switch {
+		case table[slot] == 0 && positions == nil:
+			requests, table[slot] = all[:i+1], uint16(i+1)
+			continue
+		case table[slot] == 0:
+			requests, table[slot] = append(requests, r), uint16(len(requests)+1)
+		case positions == nil:
+			requests, positions = append(make([]request, 0, len(all)), requests...), make([]int32, i, len(all))
 			for j := range positions {
 				positions[j] = int32(j)
 			}
 		}
-		if positions != nil {
-			positions = append(positions, at)
-			if !repeated {
-				requests = append(requests, r)
-			}
-		}
-	}
-	if positions == nil {
-		return all, nil
+		positions = append(positions, int32(table[slot]-1))
 	}
 	return requests, positions
 }
 
-var seenKeys = sync.Pool{New: func() any { return map[string]int32{} }}
+var keySeed = maphash.MakeSeed()
 
 // getAll gives an empty body for a key that is missing or has another type.
 func (n *node) getAll(ctx context.Context, requests []request) []reply {

@@ -15,13 +15,12 @@ const (
 // sizes remembers which entries were large when they were last read or written. It forgets freely: a large
 // reply that is not expected only holds up its own batch.
 type sizes struct {
-	seed  maphash.Seed
 	used  atomic.Bool
 	slots [8192]atomic.Uint64 // half of the key's hash, and the size
 }
 
 func (s *sizes) slot(key string) (slot *atomic.Uint64, mark uint64) {
-	hash := maphash.String(s.seed, key)
+	hash := maphash.String(keySeed, key)
 	return &s.slots[hash%uint64(len(s.slots))], hash >> 32
 }
 
