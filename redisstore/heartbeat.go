@@ -237,11 +237,8 @@ var errUnannounced = errors.New("a process that invalidates may not PUBLISH")
 
 // checkUnannounced drops all local copies if some process has invalidated without being able to say what.
 func (p *pulse) checkUnannounced(ctx context.Context) {
-	if !p.backend.following.Load() { // which it is not while the backend is still being set up
-		return
-	}
 	key := p.backend.keys.Unannounced()
-	if owner, _ := p.backend.route(key); owner != p.node {
+	if owner, _ := p.backend.route(key); !p.backend.following.Load() || owner != p.node {
 		return
 	}
 	cmd := redis.NewStringCmd(ctx, "get", key)
