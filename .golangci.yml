@@ -32,7 +32,7 @@ linters:
         # Imports point down the table of packages in docs/architecture.md.
         base:
           list-mode: lax
-          files: ["${config-path}/internal/base/**", "${config-path}/internal/entry/**", "${config-path}/internal/keytext/**", "${config-path}/internal/rediskeys/**", "!$test"]
+          files: ["${config-path}/internal/base/**", "${config-path}/internal/entry/**", "${config-path}/internal/keytext/**", "${config-path}/internal/value/**", "${config-path}/internal/rediskeys/**", "!$test"]
           deny: [{ pkg: github.com/seawall-go/seawall, desc: this is the lowest layer }]
         stores:
           list-mode: lax
