@@ -45,15 +45,19 @@ const (
 	MismatchChanged MismatchKind = "changed" // the row has another value
 	MismatchDeleted MismatchKind = "deleted" // the row is gone
 	MismatchCreated MismatchKind = "created" // the entry says "not found"
+	// MismatchLossy means that Mismatch.Field has data that no entry can hold. No write was missed, so it is
+	// neither repaired nor counted in Stats.
+	MismatchLossy MismatchKind = "lossy"
 )
 
-// A Mismatch is an entry that no longer agrees with the primary database: some write to its row
-// was not invalidated.
+// A Mismatch is an entry that no longer agrees with the primary database: as a rule, some write
+// to its row was not invalidated.
 type Mismatch struct {
 	Cache    string
 	Key      string // the key's text
 	Kind     MismatchKind
 	Repaired bool
+	Field    string // for MismatchLossy, as in Config.OmittedFields; empty for the value itself
 }
 
 // An AuditReport is the result of one pass.
@@ -115,6 +119,9 @@ func (c *Cache[K, V]) newAuditor(cfg AuditConfig) (*auditor[K, V], error) {
 	if a.parseKey == nil {
 		return nil, errNoParseKey
 	}
+	if c.loader.primary.isEmpty() {
+		return nil, errNoLoader
+	}
 	return a, c.engine.Check(context.Background())
 }
 
@@ -148,6 +155,9 @@ func (a *auditor[K, V]) pass(ctx context.Context) (AuditReport, error) {
 }
 
 func (c *Cache[K, V]) mismatchOf(m engine.Mismatch) Mismatch {
+	if m.Lost != nil {
+		return Mismatch{Cache: c.cfg.Name, Key: m.Text, Kind: MismatchLossy, Field: *m.Lost}
+	}
 	kind := MismatchChanged
 	if !m.RowFound {
 		kind = MismatchDeleted

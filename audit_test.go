@@ -23,7 +23,7 @@ func TestAuditCatchesAndRepairsWritesBehindTheCache(t *testing.T) {
 
 		report, err := p.Audit(t.Context(), seawall.AuditConfig{Grace: time.Millisecond, NoRepair: true})
 		check(t, err)
-		equal(t, "report", fmt.Sprint(report), "{22 [{item 1 changed false} {item 2 deleted false} {item 2000 created false}]}")
+		equal(t, "report", fmt.Sprint(report), "{22 [{item 1 changed false } {item 2 deleted false } {item 2000 created false }]}")
 		p.want(1, 1)
 
 		_, err = p.Audit(t.Context(), seawall.AuditConfig{Grace: time.Millisecond})

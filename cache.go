@@ -103,7 +103,7 @@ func (c *Cache[K, V]) engineConfig() engine.Config {
 		},
 		StaleWhileRevalidate: cfg.StaleWhileRevalidate, OnStale: cfg.Hooks.OnStale,
 		NoEarlyRefresh: cfg.NoEarlyRefresh, HasFallback: cfg.Fallback != nil, SecondDelete: cfg.SecondDelete,
-		Grace: c.grace(), OnMismatch: c.onMismatch,
+		NoLoader: l.usual.isEmpty(), Grace: c.grace(), OnMismatch: c.onMismatch,
 		Equal: func(cached, loaded any) bool { return cfg.Equal(typed[V](cached), typed[V](loaded)) },
 	}
 }

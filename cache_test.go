@@ -311,7 +311,6 @@ func TestBadConfigNamesItsField(t *testing.T) {
 	for field, change := range map[string]func(*config){
 		"Name":                     func(c *config) { c.Name = "a:b" },
 		"TTL":                      func(c *config) { c.TTL = 0 },
-		"Load":                     func(c *config) { c.Load = nil },
 		"Store":                    func(c *config) { c.Store = (*redisstore.Store)(nil) },
 		"Origin":                   func(c *config) { c.Origin = &seawall.Origin{} },
 		"LoadTimeout":              func(c *config) { c.LoadTimeout = -1 },
@@ -338,7 +337,7 @@ func TestBadConfigNamesItsField(t *testing.T) {
 			t.Errorf("%s: got %v", field, err)
 		}
 	}
-	_, err := seawall.New(seawall.Config[item, int]{Name: "n", TTL: time.Hour, Load: func(context.Context, item) (int, error) { return 0, nil }})
+	_, err := seawall.New(seawall.Config[*item, int]{Name: "n", TTL: time.Hour})
 	if err == nil || !strings.Contains(err.Error(), "Config.KeyText ") {
 		t.Errorf("a key with no text: got %v", err)
 	}

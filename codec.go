@@ -1,11 +1,10 @@
 package seawall
 
 import (
-	"encoding/json"
 	"reflect"
-	"strings"
 
 	"github.com/seawall-go/seawall/internal/entry"
+	"github.com/seawall-go/seawall/internal/value"
 )
 
 // A Codec turns values into the bytes that a store keeps, and back. It is used concurrently.
@@ -15,24 +14,9 @@ type Codec[V any] interface {
 	Unmarshal(data []byte) (V, error)
 }
 
-type jsonCodec[V any] struct{}
-
-// Marshal passes a pointer, so that a MarshalJSON on *V is used, as its UnmarshalJSON will be.
-func (jsonCodec[V]) Marshal(value V) ([]byte, error) { return json.Marshal(&value) }
-
-func (jsonCodec[V]) Unmarshal(data []byte) (value V, err error) {
-	err = json.Unmarshal(data, &value)
-	return value, err
-}
-
 func (cfg Config[K, V]) schema() entry.Schema {
 	if cfg.Schema != "" {
 		return entry.NamedSchema(cfg.Schema)
 	}
-	// A generic codec's name would bring in V's name and package.
-	codec, _, _ := strings.Cut(reflect.TypeOf(cfg.Codec).String(), "[")
-	if _, standard := cfg.Codec.(jsonCodec[V]); standard {
-		codec = "json"
-	}
-	return entry.SchemaOf(codec, reflect.TypeFor[V]())
+	return entry.SchemaOf(string(value.NameOf[V](cfg.Codec)), reflect.TypeFor[V]())
 }

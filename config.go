@@ -7,7 +7,7 @@ import (
 	"time"
 )
 
-// Config configures a Cache. Name, TTL and Load (or LoadMany) are required. The defaults are safe:
+// Config configures a Cache. Name and TTL are required. The defaults are safe:
 // whatever can serve an old value is off until it is set. Its functions are called concurrently.
 type Config[K comparable, V any] struct {
 	// Name identifies the cache in the store: up to 64 letters, digits and characters of "_.-".
@@ -18,14 +18,23 @@ type Config[K comparable, V any] struct {
 	TTL time.Duration
 
 	// Load reads one row. It reports absence with ErrNotFound or sql.ErrNoRows, wrapped or not. Its
-	// context has the values of the first caller's but not its cancellation, and ends at LoadTimeout.
+	// context ends at LoadTimeout. It has the values, but not the cancellation, of the read that missed
+	// or that found a refresh due, and other readers share the result: see Unshared.
+	//
 	// It must not use a transaction that it finds there, or uncommitted rows would be cached. Nor
 	// may it read a cache on the same Origin, whose slots it might wait for while it holds one.
+	//
+	// Without Load and LoadMany, only GetOrLoad can load.
 	Load func(ctx context.Context, key K) (V, error)
 
 	// LoadMany reads several rows in one call, and leaves absent rows out of the map. An error
-	// fails all the keys. Default: a call of Load for each key.
+	// fails all the keys. The keys are always those of one call. If the map has a key that was not
+	// asked for, the missing ones are loaded again, one by one. Default: a call of Load for each key.
 	LoadMany func(ctx context.Context, keys []K) (map[K]V, error)
+
+	// IsNotFound names further errors by which a loader reports absence, such as an ORM's. Readers
+	// get ErrNotFound for them.
+	IsNotFound func(err error) bool
 
 	// LoadPrimary and LoadManyPrimary read the primary database, when Load and LoadMany read
 	// replicas. They are used whenever a replica may be behind: for the store's MarkerTTL after an
@@ -113,7 +122,8 @@ type Config[K comparable, V any] struct {
 	Filter *FilterConfig[K]
 
 	// KeyText returns a key's text, at most 1 KiB of any bytes. Triggers, CDC and the CLI must
-	// produce the same text. Default: strings as they are, integers in decimal, or else MarshalText.
+	// produce the same text. Default: strings as they are, integers in decimal, MarshalText, or
+	// for a struct of such fields their texts joined by colons.
 	KeyText func(key K) string
 
 	// ParseKey is the inverse of KeyText, which Audit needs. Default: that of the standard encoding.
@@ -122,8 +132,13 @@ type Config[K comparable, V any] struct {
 	// ValidateKey turns a key away, as ErrInvalidKey, before any I/O.
 	ValidateKey func(key K) error
 
-	// Codec encodes values. Default: encoding/json.
+	// Codec encodes values; package codec has several. A value that it would change is returned
+	// uncached, and reported. Default: JSON.
 	Codec Codec[V]
+
+	// OmittedFields names the fields that hits are meant to lack, such as "Password" or "Owner.token".
+	// Any other field that is hidden from the codec is reported once, when it first holds data.
+	OmittedFields []string
 
 	// Schema names the form of the encoded values. An entry with another schema is a miss, so two
 	// releases can share a cache. Default: derived from the codec and the fields of V.
@@ -137,7 +152,8 @@ type Config[K comparable, V any] struct {
 	Mode Mode
 
 	// Equal tells Audit and ModeShadow whether a cached value agrees with one just loaded. Set it if
-	// two loads of an unchanged row can differ, by a timestamp, say. Default: reflect.DeepEqual.
+	// two loads of an unchanged row can differ, by a timestamp, say. Default: field by
+	// field, with equal instants and equal numbers equal.
 	Equal func(cached, loaded V) bool
 
 	// Hooks observe the cache.

@@ -1,6 +1,7 @@
 package seawall
 
 import (
+	"database/sql"
 	"errors"
 	"fmt"
 	"maps"
@@ -15,7 +16,8 @@ import (
 // Test for these with [errors.Is].
 var (
 	// ErrNotFound says that the row does not exist. A loader returns it, or sql.ErrNoRows, to say so.
-	ErrNotFound = errors.New("seawall: not found")
+	// It also matches sql.ErrNoRows and pgx.ErrNoRows, for callers that test for those.
+	ErrNotFound error = notFound{}
 
 	// ErrInvalidKey says that a key is over 1 KiB, can't be encoded, or failed Config.ValidateKey.
 	ErrInvalidKey = keytext.ErrInvalid
@@ -50,6 +52,27 @@ var (
 	// ErrClosed says that the cache or its store has been closed.
 	ErrClosed = store.ErrClosed
 )
+
+type notFound struct{}
+
+func (notFound) Error() string { return "seawall: not found" }
+
+// Is knows pgx's error by what it wraps and says, so as not to import it.
+func (notFound) Is(target error) bool {
+	return target == sql.ErrNoRows || errors.Is(target, sql.ErrNoRows) && target.Error() == "no rows in result set" //nolint:errorlint // the sentinel itself
+}
+
+// Unshared marks a loader's error as its own caller's alone, as when that caller's credentials were refused.
+// Other readers who were waiting for the load then load for themselves, and the origin's breaker does not
+// count it. The result wraps err, and is nil if err is.
+func Unshared(err error) error {
+	if err == nil {
+		return nil
+	}
+	return gate.Unshared{Err: err}
+}
+
+var errNoLoader = Unshared(errors.New("seawall: the cache has no Config.Load or LoadMany, so only GetOrLoad can load a row"))
 
 // A PanicError is a panic in a loader, or in another function of a Config that a load calls.
 type PanicError struct {

@@ -269,5 +269,5 @@ func ExampleCache_Audit() {
 	// query 42
 	// query 42
 	// query 42
-	// {Checked:1 Mismatches:[{Cache:price Key:42 Kind:changed Repaired:true}]}
+	// {Checked:1 Mismatches:[{Cache:price Key:42 Kind:changed Repaired:true Field:}]}
 }

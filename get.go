@@ -24,7 +24,19 @@ func (c *Cache[K, V]) Get(ctx context.Context, key K) (V, error) {
 			return c.valueOf(kept)
 		}
 	}
-	result, err := c.readOne(ctx, key, engine.Options{})
+	result, err := c.readOne(ctx, key, nil, engine.Options{})
+	return result.Value, err
+}
+
+// GetOrLoad is Get with a loader for this call, in place of Config.Load, under the same lease and budget. Readers
+// of one key share a load, so every loader given for a key must return the same row. load may be called after
+// GetOrLoad has returned, to refresh the row, and so must use the context that it is given and nothing else
+// that ends with the request. Config.LoadPrimary, if set, still takes its place when a replica may be behind.
+func (c *Cache[K, V]) GetOrLoad(ctx context.Context, key K, load func(ctx context.Context) (V, error)) (V, error) {
+	if kept := c.localHit(key, mono.Now()); kept != nil {
+		return c.valueOf(kept)
+	}
+	result, err := c.readOne(ctx, key, load, engine.Options{})
 	return result.Value, err
 }
 
@@ -37,7 +49,7 @@ func (c *Cache[K, V]) Lookup(ctx context.Context, key K, options ...LookupOption
 			return c.resultOf(kept, now)
 		}
 	}
-	return c.readOne(ctx, key, merge(options))
+	return c.readOne(ctx, key, nil, merge(options))
 }
 
 // GetMany returns the rows that exist. The keys that it must load cost one call of LoadMany. If
@@ -77,9 +89,12 @@ func (c *Cache[K, V]) GetFresh(ctx context.Context, key K) (value V, err error) 
 	return typed[V](rows[0].Value), nil
 }
 
-func (c *Cache[K, V]) readOne(ctx context.Context, key K, opt engine.Options) (Result[V], error) {
+func (c *Cache[K, V]) readOne(ctx context.Context, key K, load func(context.Context) (V, error), opt engine.Options) (Result[V], error) {
 	r := c.spareReads.Get().(*read[K, V])
 	r.cache, r.key, r.Typed = c, key, r
+	if load != nil {
+		r.Load = load
+	}
 	c.engine.Read(ctx, []*engine.Read{&r.Read}, opt)
 	result, err := r.result(), r.Err
 	if err == nil && !r.Found {

@@ -9,6 +9,7 @@ import (
 	"math/rand/v2"
 	"runtime/debug"
 	"slices"
+	"strconv"
 	"time"
 
 	"github.com/seawall-go/seawall/internal/base/lists"
@@ -16,6 +17,8 @@ import (
 	"github.com/seawall-go/seawall/internal/entry"
 	"github.com/seawall-go/seawall/internal/flight"
 	"github.com/seawall-go/seawall/internal/gate"
+	"github.com/seawall-go/seawall/internal/keytext"
+	"github.com/seawall-go/seawall/internal/value"
 )
 
 // A loader calls the user's loaders and codec. It implements flight.Loader.
@@ -30,6 +33,8 @@ type loadFuncs[K comparable, V any] struct {
 	many      func(context.Context, []K) (map[K]V, error)
 	isPrimary bool // they are LoadPrimary and LoadManyPrimary
 }
+
+func (f loadFuncs[K, V]) isEmpty() bool { return f.one == nil && f.many == nil }
 
 func newLoader[K comparable, V any](c *Cache[K, V]) *loader[K, V] {
 	usual := loadFuncs[K, V]{one: c.cfg.Load, many: c.cfg.LoadMany}
@@ -48,6 +53,13 @@ func (l *loader[K, V]) Load(ctx context.Context, slot *gate.Slot, q flight.Query
 	if q.Batch && funcs.many != nil {
 		funcs.one = nil
 	}
+	if own, ok := q.Targets[0].Load.(func(context.Context) (V, error)); ok && !funcs.isPrimary {
+		funcs = loadFuncs[K, V]{one: func(ctx context.Context, _ K) (V, error) { return own(ctx) }}
+	}
+	if funcs.isEmpty() {
+		slot.Leave()
+		return nil, errNoLoader
+	}
 	keys := lists.Map(q.Targets, func(t flight.Target) K { return typed[K](t.Key) })
 	rows := make([]flight.Row, len(keys))
 	err := slot.Run(ctx, l.engine.Scope, gate.Call{
@@ -56,12 +68,17 @@ func (l *loader[K, V]) Load(ctx context.Context, slot *gate.Slot, q flight.Query
 		Work: func(ctx context.Context) (err error) {
 			defer recoverInto(&err)
 			began := mono.Now()
-			if err := l.query(ctx, funcs, keys, rows); err != nil || reason == LoadFresh {
+			if err := l.query(ctx, funcs, keys, rows); err != nil {
 				return err
 			}
-			l.engine.NoteLoad(mono.Now().Sub(began))
-			for i := range rows {
-				l.encode(keys[i], &rows[i])
+			if rows[0].Doubted && len(keys) == 1 && !q.Batch {
+				// Asking again would give the same answer, which goes to the callers but is not cached.
+				rows[0].Doubted = false
+			} else if reason != LoadFresh {
+				l.engine.NoteLoad(mono.Now().Sub(began))
+				for i := range rows {
+					l.encode(keys[i], &rows[i])
+				}
 			}
 			return nil
 		},
@@ -82,11 +99,11 @@ func (l *loader[K, V]) query(ctx context.Context, funcs loadFuncs[K, V], keys []
 	} else {
 		var values map[K]V
 		if values, err = funcs.many(ctx, slices.Clone(keys)); err == nil {
-			l.match(keys, values, rows)
+			err = l.match(keys, values, rows)
 		}
 	}
 	switch {
-	case !errors.Is(err, ErrNotFound) && !errors.Is(err, sql.ErrNoRows):
+	case err == nil, !errors.Is(err, sql.ErrNoRows) && (l.cfg.IsNotFound == nil || !l.cfg.IsNotFound(err)): // ErrNotFound matches it
 		return err
 	case errors.Is(err, context.Canceled), errors.Is(err, context.DeadlineExceeded):
 		return opaque("seawall: the load was cut short", err)
@@ -97,9 +114,8 @@ func (l *loader[K, V]) query(ctx context.Context, funcs loadFuncs[K, V], keys []
 	return nil
 }
 
-// match finds each key's value. The map may spell a key another way that has the same text, as
-// when KeyText folds case, and that must not pass for absence.
-func (l *loader[K, V]) match(keys []K, values map[K]V, rows []flight.Row) {
+// match finds each key's value. The map may spell a key another way, and that must not pass for absence.
+func (l *loader[K, V]) match(keys []K, values map[K]V, rows []flight.Row) error {
 	matched := 0
 	for i, key := range keys {
 		rows[i].Value, rows[i].Found = values[key]
@@ -108,20 +124,45 @@ func (l *loader[K, V]) match(keys []K, values map[K]V, rows []flight.Row) {
 		}
 	}
 	if matched == len(keys) || matched == len(values) {
-		return
+		return nil
 	}
-	byText := make(map[string]V, len(values))
+	// Another spelling may have the same text, as when KeyText folds case.
+	unasked := make(map[string]V, len(values))
 	for key, value := range values {
-		if text, err := l.encodeKey(key); err == nil {
-			byText[text] = value
-		}
+		text, _ := l.encodeKey(key)
+		unasked[text] = value
 	}
+	var text string
 	for i, key := range keys {
-		if text, err := l.encodeKey(key); err == nil && !rows[i].Found {
-			rows[i].Value, rows[i].Found = byText[text]
+		text, _ = l.encodeKey(key)
+		if !rows[i].Found {
+			rows[i].Value, rows[i].Found = unasked[text]
+		}
+		delete(unasked, text)
+	}
+	if len(unasked) == 0 || !slices.ContainsFunc(rows, func(row flight.Row) bool { return !row.Found }) {
+		return nil
+	}
+	l.engine.ReportOnce("", "LoadMany's absences are settled key by key", errUnaskedKey)
+	if len(keys) == 1 {
+		for other, value := range unasked {
+			if keytext.Resembles(text, other) {
+				rows[0].Value, rows[0].Found = value, true
+				return nil
+			}
+		}
+		if _, err := strconv.ParseInt(text, 10, 64); len(unasked) == 1 && err != nil {
+			return fmt.Errorf("seawall: LoadMany was asked for one key, and %w", errUnaskedKey) // it may be that row, or not
 		}
 	}
+	for i := range rows {
+		rows[i].Doubted = !rows[i].Found
+	}
+	return nil
 }
+
+var errUnaskedKey = errors.New("it returned a key that it was not asked for: the database may spell a key differently, " +
+	"through padding or a collation; return each row under the key that was asked for")
 
 // encode makes a row ready to be stored, or leaves its TTL zero if it is not to be.
 func (l *loader[K, V]) encode(key K, row *flight.Row) {
@@ -135,16 +176,8 @@ func (l *loader[K, V]) encode(key K, row *flight.Row) {
 		if l.cfg.TTLFor != nil {
 			ttl = min(cmp.Or(l.cfg.TTLFor(key, value), ttl), ttl)
 		}
-		payload, err := l.cfg.Codec.Marshal(value)
-		if err == nil {
-			row.Payload = append([]byte{}, payload...) // never nil; and the codec may reuse its buffer for the next row
-			if len(payload) > l.cfg.MaxValueSize {
-				err = fmt.Errorf("%w: %d bytes, and MaxValueSize is %d", ErrValueTooLarge, len(payload), l.cfg.MaxValueSize)
-			}
-		}
-		if err != nil {
+		if !l.encodeValue(value, row) {
 			l.engine.Counts.UncachedValues.Add(1)
-			l.engine.Report("a value is returned but not cached", err)
 			return
 		}
 	}
@@ -152,6 +185,30 @@ func (l *loader[K, V]) encode(key K, row *flight.Row) {
 		ttl -= time.Duration(rand.Float64() * l.cfg.Jitter * float64(ttl))
 		row.Life.TTL = max(ttl.Truncate(time.Millisecond), time.Millisecond)
 	}
+}
+
+// encodeValue sets a row's payload, if the value comes back from it, and reports whether it may be stored.
+func (l *loader[K, V]) encodeValue(v V, row *flight.Row) bool {
+	const uncached = "a value is returned but not cached"
+	payload, loss, err := value.Encode(l.cfg.Codec, v, l.cfg.OmittedFields)
+	if err == nil && loss.Changed {
+		row.Lost = []string{loss.Path}
+		l.engine.ReportOnce(loss.Path, uncached, value.ChangedError[V](loss.Path))
+		return false
+	}
+	if err == nil {
+		row.Payload, row.Lost = payload, loss.Hidden
+		for _, path := range loss.Hidden {
+			l.engine.ReportOnce(path, "a value is cached without one of its fields", value.HiddenError[V](path))
+		}
+		if len(payload) > l.cfg.MaxValueSize {
+			err = fmt.Errorf("%w: %d bytes, and MaxValueSize is %d", ErrValueTooLarge, len(payload), l.cfg.MaxValueSize)
+		}
+	}
+	if err != nil {
+		l.engine.Report(uncached, err)
+	}
+	return err == nil
 }
 
 func (l *loader[K, V]) Decode(payload []byte) (any, error) { return l.decode(payload) }

@@ -171,7 +171,7 @@ func TestFailedRefreshesBackOffAndAreReported(t *testing.T) {
 		}
 		between(t, "refreshes in 30 s", w.db.loads()-1, 6, 9)
 		equal(t, "reports", int(reports.Load()), w.db.loads()-1)
-		equal(t, "refreshes with a request's values", inherited.Load(), 0)
+		equal(t, "refreshes with their request's values", int(inherited.Load()), w.db.loads()-1)
 	})
 }
 

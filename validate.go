@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"math"
 	"reflect"
+	"slices"
 	"time"
 
 	"github.com/seawall-go/seawall/internal/base/valid"
@@ -14,6 +15,7 @@ import (
 	"github.com/seawall-go/seawall/internal/keytext"
 	"github.com/seawall-go/seawall/internal/store"
 	"github.com/seawall-go/seawall/internal/store/hub"
+	"github.com/seawall-go/seawall/internal/value"
 )
 
 // withDefaults returns a copy that shares no memory with the caller's.
@@ -27,15 +29,16 @@ func (cfg Config[K, V]) withDefaults() Config[K, V] {
 	cfg.Mode = cmp.Or(cfg.Mode, ModeOn)
 	cfg.MaxValueSize = cmp.Or(cfg.MaxValueSize, 8<<20)
 	cfg.Logger = cmp.Or(cfg.Logger, slog.Default()).With("cache", cfg.Name)
+	cfg.OmittedFields = slices.Clone(cfg.OmittedFields)
 	cfg.Jitter = cmp.Or(cfg.Jitter, 0.1)
 	if cfg.Jitter == NoJitter {
 		cfg.Jitter = 0
 	}
 	if cfg.Codec == nil {
-		cfg.Codec = jsonCodec[V]{}
+		cfg.Codec = value.NewJSON[V]()
 	}
 	if cfg.Equal == nil {
-		cfg.Equal = func(cached, loaded V) bool { return reflect.DeepEqual(cached, loaded) }
+		cfg.Equal = func(cached, loaded V) bool { return !value.Compare(&loaded, &cached, nil).Changed }
 	}
 	if l := cfg.Local; l != nil {
 		cfg.Local = &LocalConfig{Size: cmp.Or(l.Size, 10_000), TTL: cmp.Or(l.TTL, time.Minute)}
@@ -53,11 +56,8 @@ func (cfg Config[K, V]) check() error {
 	errs := []error{
 		valid.Field("Name", keytext.CheckName(cfg.Name)),
 		valid.Within("TTL", cfg.TTL, time.Millisecond, entry.MaxTTL),
-		valid.Require(cfg.Load != nil || cfg.LoadMany != nil, "Load or LoadMany is required"),
 		valid.Require(cfg.Store == nil || hub.Of(cfg.Store) != nil, "Store was not made by its constructor"),
 		valid.Require(cfg.Origin == nil || cfg.Origin.gate != nil, "Origin was not made by NewOrigin"),
-		valid.Require(cfg.KeyText != nil || keytext.Encoder[K]() != nil,
-			fmt.Sprintf("KeyText is required, because the key type %v is no string, integer or encoding.TextMarshaler", reflect.TypeFor[K]())),
 		valid.Within("LoadTimeout", cfg.LoadTimeout, time.Millisecond, time.Hour),
 		valid.Within("LeaseTTL", cfg.LeaseTTL, 10*time.Millisecond, entry.MaxLeaseTTL/2),
 		valid.Within("MaxWait", cfg.MaxWait, time.Millisecond, 24*time.Hour),
@@ -70,6 +70,15 @@ func (cfg Config[K, V]) check() error {
 		valid.Within("SecondDelete", cfg.SecondDelete, 0, store.MaxSecondDelete),
 		valid.Within("MaxValueSize", cfg.MaxValueSize, 1, 256<<20),
 		cfg.Mode.check(),
+	}
+	if cfg.KeyText == nil {
+		if err := keytext.Check[K](); err != nil {
+			errs = append(errs, fmt.Errorf("KeyText is required, because %w", err))
+		}
+	}
+	for _, path := range cfg.OmittedFields {
+		errs = append(errs, valid.Require(value.HasField(reflect.TypeFor[V](), path),
+			fmt.Sprintf("OmittedFields has %q, which is no field of %v", path, reflect.TypeFor[V]())))
 	}
 	if cfg.MaxStaleness != 0 {
 		errs = append(errs, valid.Within("MaxStaleness", cfg.MaxStaleness, 100*time.Millisecond, entry.MaxTTL))

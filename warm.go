@@ -39,6 +39,9 @@ func (c *Cache[K, V]) Warm(ctx context.Context, keys iter.Seq2[K, error], cfg Wa
 	if err := cmp.Or(valid.Within("BatchSize", cfg.BatchSize, 1, MaxBatch), valid.Within("Rate", cfg.Rate, 0, math.MaxInt32)); err != nil {
 		return WarmProgress{}, fmt.Errorf("seawall: WarmConfig.%w", err)
 	}
+	if c.loader.usual.isEmpty() {
+		return WarmProgress{}, errNoLoader
+	}
 	if err := c.engine.Check(ctx); err != nil {
 		return WarmProgress{}, err
 	}

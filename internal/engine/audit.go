@@ -21,11 +21,15 @@ type Mismatch struct {
 	Text                 string
 	EntryFound, RowFound bool
 	Repaired             bool
+	// Lost, if it is not nil, says that no write was missed, but that the entry can't hold this part of the row.
+	Lost *string
 }
 
 // A comparison is a key, with what the origin said of it.
 type comparison struct {
-	flight.Target // Seen is the entry that it was compared with
+	flight.Target                 // Seen is the entry that it was compared with
+	request       context.Context // whose values its loads carry
+	lost          []string
 	entryFound    bool
 	rowFound      bool
 	payload       []byte
@@ -52,12 +56,17 @@ func (e *Engine) Sample(ctx context.Context, n int) (texts []string, err error) 
 }
 
 // Audit compares entries with the primary database, and returns the differences that outlast the grace.
-func (e *Engine) Audit(ctx context.Context, sample []flight.Target, grace time.Duration, repair bool) (checked int, _ []Mismatch, err error) {
+func (e *Engine) Audit(ctx context.Context, sample []flight.Target, grace time.Duration, repair bool) (checked int, lossy []Mismatch, err error) {
 	var suspects []comparison
-	for batch := range slices.Chunk(lists.Map(sample, func(t flight.Target) comparison { return comparison{Target: t} }), auditBatch) {
-		differing, compared, err := e.loadAndCompare(ctx, batch)
+	for batch := range slices.Chunk(lists.Map(sample, func(t flight.Target) comparison { return comparison{Target: t, request: ctx} }), auditBatch) {
+		loaded, err := e.loadRows(ctx, batch)
 		if err != nil {
-			return checked, nil, err
+			return checked, lossy, err
+		}
+		lossy = append(lossy, e.reportLosses(loaded)...)
+		differing, compared, _, err := e.compare(ctx, loaded)
+		if err != nil {
+			return checked, lossy, err
 		}
 		suspects, checked = append(suspects, differing...), checked+compared
 		e.Counts.Audited.Add(uint64(compared))
@@ -65,52 +74,84 @@ func (e *Engine) Audit(ctx context.Context, sample []flight.Target, grace time.D
 	// A first comparison can't start the grace: its entry may have been filled after its load, and so
 	// differ by being the newer of the two.
 	if suspects, _, err = e.loadAndCompare(ctx, suspects); len(suspects) == 0 {
-		return checked, nil, err
+		return checked, lossy, err
 	}
 	if err := mono.Sleep(ctx, grace); err != nil {
-		return checked, nil, err
+		return checked, lossy, err
 	}
 	mismatches, err := e.confirm(ctx, suspects, repair)
-	return checked, mismatches, err
+	return checked, append(mismatches, lossy...), err
 }
 
-// loadAndCompare reads the primary, one call at a time, and then compares. It leaves out rows that
-// can't be encoded.
-func (e *Engine) loadAndCompare(ctx context.Context, list []comparison) (differing []comparison, checked int, err error) {
-	size := keysPerLoad(e.cfg.PrimaryBatches, auditBatch)
-	var loaded []comparison
-	for batch := range slices.Chunk(list, size) {
-		slot, err := e.cfg.Gate.Enter(ctx, gate.Background)
-		if err != nil {
-			return nil, 0, err
-		}
-		targets := lists.Map(batch, func(c comparison) flight.Target { return c.Target })
-		rows, err := e.cfg.Loader.Load(ctx, slot, flight.Query{Targets: targets, Reason: flight.Audit, Primary: true})
-		if err != nil {
-			return nil, 0, err
-		}
-		for i, row := range rows {
-			if !row.Found || row.Payload != nil {
-				loaded = append(loaded, comparison{Target: targets[i], rowFound: row.Found, payload: row.Payload})
-			}
+// reportLosses returns a mismatch for each part of a row that its entry can't hold.
+func (e *Engine) reportLosses(loaded []comparison) (lossy []Mismatch) {
+	for _, c := range loaded {
+		for _, path := range c.lost {
+			lossy = append(lossy, Mismatch{Text: c.Text, EntryFound: true, RowFound: true, Lost: &path})
+			e.cfg.OnMismatch(lossy[len(lossy)-1])
 		}
 	}
+	return lossy
+}
+
+func (e *Engine) loadAndCompare(ctx context.Context, list []comparison) (differing []comparison, checked int, err error) {
+	loaded, err := e.loadRows(ctx, list)
 	if len(loaded) > 0 {
 		differing, checked, _, err = e.compare(ctx, loaded)
 	}
 	return differing, checked, err
 }
 
+// loadRows reads the primary, one call at a time. It leaves out rows that can't be encoded.
+func (e *Engine) loadRows(ctx context.Context, list []comparison) (loaded []comparison, err error) {
+	var doubted []comparison
+	for size := keysPerLoad(e.cfg.PrimaryBatches, auditBatch); len(list) > 0 || len(doubted) > 0; {
+		if len(list) == 0 {
+			list, doubted, size = doubted, nil, 1
+		}
+		count := 1
+		for count < min(size, len(list)) && sameRequest(refresh{list[0].Target, list[0].request}, refresh{list[count].Target, list[count].request}) {
+			count++
+		}
+		rows, err := e.loadForAudit(ctx, list[:count])
+		if err != nil {
+			return nil, err
+		}
+		for i, row := range rows {
+			c := comparison{Target: list[i].Target, request: list[i].request, rowFound: row.Found, payload: row.Payload, lost: row.Lost}
+			if row.Doubted {
+				doubted = append(doubted, c)
+			} else if !row.Found || row.Payload != nil || row.Lost != nil {
+				loaded = append(loaded, c)
+			}
+		}
+		list = list[count:]
+	}
+	return loaded, nil
+}
+
+func (e *Engine) loadForAudit(ctx context.Context, batch []comparison) ([]flight.Row, error) {
+	slot, err := e.cfg.Gate.Enter(ctx, gate.Background)
+	if err != nil {
+		return nil, err
+	}
+	loading, cancel := context.WithCancel(context.WithoutCancel(batch[0].request))
+	defer cancel()
+	defer context.AfterFunc(ctx, cancel)()
+	targets := lists.Map(batch, func(c comparison) flight.Target { return c.Target })
+	return e.cfg.Loader.Load(loading, slot, flight.Query{Targets: targets, Reason: flight.Audit, Primary: true})
+}
+
 // compare holds the store's fresh entries against what the origin said. A key that was compared
 // before counts only if its entry is still the same fill. cold is the keys with no fresh entry.
-func (e *Engine) compare(ctx context.Context, list []comparison) (differing []comparison, checked int, cold []flight.Target, err error) {
+func (e *Engine) compare(ctx context.Context, list []comparison) (differing []comparison, checked int, cold []comparison, err error) {
 	entries, err := e.peek(ctx, lists.Map(list, textOf))
 	for i, cached := range entries {
 		c := list[i]
 		refilled := c.Seen != entry.FillID{} && c.Seen != cached.fill
 		c.Seen, c.entryFound = cached.fill, cached.Found
 		if !cached.fresh {
-			cold = append(cold, c.Target)
+			cold = append(cold, c)
 		} else if !refilled && !e.Store.Pending(e.Name, c.Text) {
 			checked++
 			if e.differs(cached.Row, c) {
@@ -125,10 +166,13 @@ func (e *Engine) differs(cached flight.Row, c comparison) bool {
 	if cached.Found != c.rowFound {
 		return true
 	}
+	if c.rowFound && c.payload == nil {
+		return true // the row can't be cached as it is, so the entry is not the row
+	}
 	if bytes.Equal(cached.Payload, c.payload) {
 		return false
 	}
-	// Both have been through the codec, so what it leaves out makes no difference.
+	// Both have been through the codec: what that leaves out is reported apart, since no repair would help.
 	value, err := e.cfg.Loader.Decode(c.payload)
 	return err == nil && !e.cfg.Equal(cached.Value, value)
 }

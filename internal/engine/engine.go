@@ -21,6 +21,7 @@ import (
 type Config struct {
 	flight.Config
 	LocalTTL time.Duration
+	NoLoader bool // only a read that brings a loader can load
 
 	StaleWhileRevalidate        time.Duration
 	NoEarlyRefresh, HasFallback bool

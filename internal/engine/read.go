@@ -128,7 +128,7 @@ func (e *Engine) askStore(ctx context.Context, reads []*Read, opt Options) {
 	}
 	e.look(ctx, reads, window, func(r *Read, life trust.Life) {
 		if r.Found && e.wantsRefresh(life) {
-			e.refreshes.push(flight.Target{Text: r.Text, Key: r.Typed.TypedKey(), Seen: r.Seen})
+			e.refresh(ctx, flight.Target{Text: r.Text, Key: r.Typed.TypedKey(), Load: r.Load, Seen: r.Seen})
 		}
 	})
 }
@@ -242,7 +242,7 @@ func (e *Engine) joinFlights(ctx context.Context, reads []*Read, many bool) {
 		r := reads[i]
 		switch outcome, shared, err := e.Flights.TakeResult(ctx, f, &r.Caller); {
 		case outcome != nil:
-			e.takeOutcome(r, outcome, shared)
+			e.takeOutcome(ctx, r, outcome, shared)
 		case err != nil && !e.outlast(ctx, r.worthAwaiting(err)):
 			r.Err, r.done = err, true
 		}
@@ -259,7 +259,7 @@ func (e *Engine) outlast(ctx context.Context, outage *store.Outage) bool {
 	return outage.Await(ctx)
 }
 
-func (e *Engine) takeOutcome(r *Read, o *flight.Outcome, shared bool) {
+func (e *Engine) takeOutcome(ctx context.Context, r *Read, o *flight.Outcome, shared bool) {
 	// Each caller gets a value of its own, as from a hit: the first has the loader's, and the others decode.
 	if o.Found && (o.Payload == nil || !shared || r.Typed.Decode(o.Payload) != nil) {
 		r.Typed.SetValue(o.Value, o.Payload == nil)
@@ -268,7 +268,7 @@ func (e *Engine) takeOutcome(r *Read, o *flight.Outcome, shared bool) {
 		e.Drop(r.Text) // or the deleted row could come back as an unconfirmed copy
 	}
 	if r.Bypass == trust.ShadowMode {
-		e.shadow(r.Target, &o.Row)
+		e.shadow(ctx, r.Target, &o.Row)
 	}
 	source, life := FromStore, trust.Life{}
 	if o.Loaded {

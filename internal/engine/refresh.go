@@ -1,8 +1,10 @@
 package engine
 
 import (
+	"context"
 	"maps"
 	"math/rand/v2"
+	"reflect"
 	"slices"
 	"sync"
 	"time"
@@ -50,16 +52,39 @@ type refreshState struct {
 	backoff   time.Duration
 }
 
+// A refresh is a key, with the context of the read that found it due.
+type refresh struct {
+	flight.Target
+	ctx context.Context
+}
+
+// sameRequest reports whether two keys may be loaded together: a context's values, such as a tenant, are
+// only good for the keys that were read with it.
+func sameRequest(a, b refresh) bool {
+	return a.Load == nil && b.Load == nil && reflect.ValueOf(a.ctx).Comparable() && a.ctx == b.ctx
+}
+
+func (e *Engine) refresh(ctx context.Context, t flight.Target) {
+	if t.Load != nil || !e.cfg.NoLoader {
+		e.refreshes.push(refresh{t, ctx})
+	}
+}
+
+// withValues returns a context that has a request's values, and ends when the cache closes.
+func (e *Engine) withValues(request context.Context) (context.Context, context.CancelFunc) {
+	return e.UntilClosed(context.WithoutCancel(request))
+}
+
 type refreshQueue struct {
 	work chan struct{}
 
 	mu        sync.Mutex
-	queue     []flight.Target
+	queue     []refresh
 	states    map[string]refreshState
 	nextSweep mono.Instant
 }
 
-func (q *refreshQueue) push(t flight.Target) {
+func (q *refreshQueue) push(t refresh) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	now := mono.Now()
@@ -76,15 +101,29 @@ func (q *refreshQueue) push(t flight.Target) {
 	async.Nudge(q.work)
 }
 
-func (q *refreshQueue) pop(most int) []flight.Target {
+// pop takes the first key, and others of its request.
+func (q *refreshQueue) pop(most int) (request context.Context, targets []flight.Target) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	targets := slices.Clone(q.queue[:min(most, len(q.queue))])
-	q.queue = q.queue[len(targets):]
+	if len(q.queue) == 0 {
+		return nil, nil
+	}
+	first := q.queue[0]
+	q.queue[0] = refresh{} // a request's context is not kept for longer than it is needed
+	q.queue, targets = q.queue[1:], []flight.Target{first.Target}
+	if most > 1 {
+		q.queue = slices.DeleteFunc(q.queue, func(r refresh) bool {
+			taken := len(targets) < most && sameRequest(first, r)
+			if taken {
+				targets = append(targets, r.Target)
+			}
+			return taken
+		})
+	}
 	if len(q.queue) > 0 {
 		async.Nudge(q.work)
 	}
-	return targets
+	return first.ctx, targets
 }
 
 func (q *refreshQueue) done(text string, failed bool) {
@@ -112,11 +151,13 @@ func (e *Engine) runRefreshes() {
 		case <-e.Ctx.Done():
 			return
 		}
-		targets := e.refreshes.pop(keysPerLoad(e.cfg.Batches, refreshBatch))
+		request, targets := e.refreshes.pop(keysPerLoad(e.cfg.Batches, refreshBatch))
 		if len(targets) == 0 {
 			continue
 		}
-		flights, err := e.Flights.Background(e.Ctx, targets, flight.Refresh, func(f *flight.Flight) { e.refreshed(f.Text, f.Outcome.Err) })
+		ctx, cancel := e.withValues(request)
+		flights, err := e.Flights.Background(ctx, targets, flight.Refresh, func(f *flight.Flight) { e.refreshed(f.Text, f.Outcome.Err) })
+		cancel()
 		for _, t := range targets {
 			if !slices.ContainsFunc(flights, func(f *flight.Flight) bool { return f.Text == t.Text }) {
 				e.refreshed(t.Text, err)

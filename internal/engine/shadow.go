@@ -2,6 +2,7 @@ package engine
 
 import (
 	"cmp"
+	"context"
 	"maps"
 	"slices"
 	"time"
@@ -22,12 +23,12 @@ func (e *Engine) StartShadow() {
 }
 
 // shadow queues an answer of the origin's to be compared with the store.
-func (e *Engine) shadow(t flight.Target, row *flight.Row) {
+func (e *Engine) shadow(ctx context.Context, t flight.Target, row *flight.Row) {
 	if row.Found && row.Payload == nil {
 		return
 	}
 	select {
-	case e.shadowed <- comparison{Target: flight.Target{Text: t.Text, Key: t.Key}, rowFound: row.Found, payload: row.Payload}:
+	case e.shadowed <- comparison{Target: flight.Target{Text: t.Text, Key: t.Key, Load: t.Load}, request: ctx, rowFound: row.Found, payload: row.Payload}:
 	default:
 	}
 }
@@ -47,8 +48,8 @@ func (e *Engine) runShadow() {
 			}
 			differing, checked, cold, _ := e.compare(e.Ctx, batch) // a store that is down is reported by itself
 			e.Counts.Audited.Add(uint64(checked))
-			for _, t := range cold {
-				e.refreshes.push(t)
+			for _, c := range cold {
+				e.refresh(c.request, c.Target)
 			}
 			for _, suspect := range differing {
 				if len(newer) < maxShadowed {

@@ -38,7 +38,8 @@ func (g *Group) Join(ctx context.Context, callers []*Caller, many bool) []*Fligh
 	for i, c := range callers {
 		f := g.flights[c.Text]
 		// A flight whose lease the caller has seen to be gone would only turn the caller away at its end.
-		if f == nil || f.leased() && !f.granted.after(c.looked) && c.Bypass == trust.NotBypassed && c.Lease != f.lease {
+		c.started = f == nil || c.alone || f.leased() && !f.granted.after(c.looked) && c.Bypass == trust.NotBypassed && c.Lease != f.lease
+		if c.started {
 			if b == nil {
 				b = g.newBatch(context.WithoutCancel(ctx), Miss, many)
 				b.deadline, _ = ctx.Deadline()
@@ -79,6 +80,9 @@ func (g *Group) TakeResult(ctx context.Context, f *Flight, c *Caller) (o *Outcom
 	}
 	switch {
 	case o.skipped:
+		return nil, false, nil
+	case gate.IsUnshared(o.Err) && !c.started:
+		c.alone = true
 		return nil, false, nil
 	case o.Err != nil:
 		return nil, false, o.Err
@@ -234,6 +238,7 @@ func (g *Group) FreshRow(e *entry.Entry, now entry.Time) (row Row, fresh bool) {
 type originCall struct {
 	flights []*Flight
 	primary bool
+	again   bool // its key was doubted in a batch
 }
 
 // load takes flights through the budget, the origin and the fill, and finishes them.
@@ -270,10 +275,10 @@ func (b *loadBatch) justCleared() bool {
 
 func (b *loadBatch) calls(flights []*Flight, primary bool) (calls []originCall) {
 	if len(flights) > 0 && (primary && b.cfg.PrimaryBatches || !primary && b.cfg.Batches) {
-		return []originCall{{flights, primary}}
+		return []originCall{{flights: flights, primary: primary}}
 	}
 	for i := range flights {
-		calls = append(calls, originCall{flights[i : i+1], primary})
+		calls = append(calls, originCall{flights: flights[i : i+1], primary: primary})
 	}
 	return calls
 }
@@ -288,7 +293,8 @@ func (b *loadBatch) callOrigin(call originCall) {
 	if slices.ContainsFunc(flights, func(f *Flight) bool { return f.mayReclaim(slot) }) {
 		b.reclaim(flights, slot)
 	} else {
-		b.query(originCall{flights, call.primary}, slot)
+		call.flights = flights
+		b.query(call, slot)
 	}
 }
 
@@ -302,16 +308,27 @@ func (b *loadBatch) query(call originCall, slot *gate.Slot) {
 	targets := lists.Map(flights, func(f *Flight) Target { return f.Target })
 	began := b.clock.originEvent()
 	rows, err := b.cfg.Loader.Load(b.ctx, slot, Query{
-		Targets: targets, Reason: b.reason, Primary: call.primary, Batch: b.many, Timeout: b.loadTimeout(flights), Deadline: b.deadline,
+		Targets: targets, Reason: b.reason, Primary: call.primary, Batch: b.many && !call.again,
+		Timeout: b.loadTimeout(flights), Deadline: b.deadline,
 	})
 	if err != nil {
 		b.fail(flights, err)
 		return
 	}
+	answered := flights[:0]
+	var doubted []originCall
 	for i, f := range flights {
+		if rows[i].Doubted {
+			doubted = append(doubted, originCall{flights: []*Flight{f}, primary: call.primary, again: true})
+			continue
+		}
 		f.action = b.review(f, rows[i], call.primary, began)
+		answered = append(answered, f)
 	}
-	b.settle(flights)
+	b.settle(answered)
+	if len(doubted) > 0 {
+		async.Each(doubted, b.cfg.Gate.Slots, b.callOrigin)
+	}
 }
 
 // review sets a flight's outcome from its loaded row, and returns what is to become of its lease.

@@ -46,6 +46,7 @@ const (
 type Target struct {
 	Text string
 	Key  any          // the typed key, which is only handed back to the Loader
+	Load any          // the caller's own loader, if it brought one; likewise
 	Seen entry.FillID // the content that is to be replaced
 }
 
@@ -66,6 +67,10 @@ type Row struct {
 	Payload []byte // nil if the row is absent, or could not be encoded
 	Version entry.Version
 	Life    trust.Life // its TTL is zero if the row is not to be cached
+	// Doubted says that the row was missing from a batch whose absences can't be believed.
+	Doubted bool
+	// Lost names what an entry can't hold of the value, if there is anything.
+	Lost []string
 }
 
 // A Loader is the typed side of a cache.
@@ -117,6 +122,8 @@ type Caller struct {
 	Outage *store.Outage
 
 	began, looked stamp
+	started       bool // the flight that it last joined is its own
+	alone         bool // it has been given another caller's error, and joins no more flights
 }
 
 // A Flight is this process's one attempt at a key, which every caller that misses it shares.
@@ -186,13 +193,13 @@ func (b *loadBatch) add(t Target) *Flight {
 }
 
 // Background waits for room in the budget, and starts flights for the targets that have none. They carry
-// no request's context values. then, if set, is called as each ends.
+// ctx's values. then, if set, is called as each ends.
 func (g *Group) Background(ctx context.Context, targets []Target, reason Reason, then func(*Flight)) ([]*Flight, error) {
 	slot, err := g.cfg.Gate.Enter(ctx, gate.Background)
 	if err != nil {
 		return nil, err
 	}
-	b := g.newBatch(context.Background(), reason, reason == Warm)
+	b := g.newBatch(context.WithoutCancel(ctx), reason, reason == Warm)
 	b.slot.Store(slot)
 	g.mu.Lock()
 	for _, t := range targets {

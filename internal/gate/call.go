@@ -22,6 +22,19 @@ var (
 	errGoexit = errors.New("seawall: the loader called runtime.Goexit")
 )
 
+// Unshared is a call's error that concerns only the reader who asked for it.
+type Unshared struct{ Err error }
+
+func (u Unshared) Error() string { return u.Err.Error() }
+
+func (u Unshared) Unwrap() error { return u.Err }
+
+// IsUnshared reports whether err has an Unshared in its chain.
+func IsUnshared(err error) bool {
+	_, ok := errors.AsType[Unshared](err)
+	return ok
+}
+
 // A Call is one query of the database.
 type Call struct {
 	// Timeout is zero for a scan, which may take any time.
@@ -115,7 +128,7 @@ func (s *Slot) admitWhileOpen(caller context.Context, cache *scope.Scope, deadli
 func NewBreaker(minFailures int, failureRatio float64, window, openFor time.Duration, probes int, log *slog.Logger) *gobreaker.TwoStepCircuitBreaker[struct{}] {
 	return gobreaker.NewTwoStepCircuitBreaker[struct{}](gobreaker.Settings{
 		MaxRequests: uint32(probes), Interval: window, BucketPeriod: window / 10, Timeout: openFor,
-		IsExcluded: func(err error) bool { return errors.Is(err, errCallerLeft) },
+		IsExcluded: func(err error) bool { return errors.Is(err, errCallerLeft) || IsUnshared(err) },
 		ReadyToTrip: func(counts gobreaker.Counts) bool {
 			failures, ended := float64(counts.TotalFailures), float64(counts.TotalFailures+counts.TotalSuccesses)
 			return failures >= float64(minFailures) && failures >= failureRatio*ended

@@ -3,13 +3,16 @@
 package keytext
 
 import (
-	"encoding"
 	"errors"
 	"fmt"
-	"reflect"
 	"regexp"
-	"strconv"
 	"strings"
+	"unicode"
+
+	"golang.org/x/text/cases"
+	"golang.org/x/text/runes"
+	"golang.org/x/text/transform"
+	"golang.org/x/text/unicode/norm"
 )
 
 // Limits, in bytes.
@@ -44,67 +47,58 @@ var globEscaper = strings.NewReplacer(`\`, `\\`, `*`, `\*`, `?`, `\?`, `[`, `\[`
 // EscapeGlob returns the Redis pattern that matches only text.
 func EscapeGlob(text string) string { return globEscaper.Replace(text) }
 
-// Encoder returns the standard encoding of K, or nil if it has none. Strings and integers keep
-// their plain form even if they have a MarshalText, because that is what a database column holds.
-func Encoder[K comparable]() func(K) (string, error) {
-	t := reflect.TypeFor[K]()
-	zero := reflect.Zero(t)
-	switch {
-	case t.Kind() == reflect.String:
-		return func(key K) (string, error) { return reflect.ValueOf(key).String(), nil }
-	case zero.CanInt():
-		return func(key K) (string, error) { return strconv.FormatInt(reflect.ValueOf(key).Int(), 10), nil }
-	case zero.CanUint():
-		return func(key K) (string, error) { return strconv.FormatUint(reflect.ValueOf(key).Uint(), 10), nil }
-	case t.Implements(reflect.TypeFor[encoding.TextMarshaler]()):
-		return func(key K) (string, error) {
-			if v := reflect.ValueOf(key); !v.IsValid() || v.Kind() == reflect.Pointer && v.IsNil() {
-				return "", errors.New("it is nil")
-			}
-			return marshal(key)
-		}
-	case reflect.PointerTo(t).Implements(reflect.TypeFor[encoding.TextMarshaler]()):
-		return func(key K) (string, error) { return marshal(&key) }
+// Separator goes between the parts of a composite key.
+const Separator = ":"
+
+var partEscaper = strings.NewReplacer(`\`, `\\`, Separator, `\`+Separator)
+
+// Join returns the text of a composite key, which no other list of as many parts has.
+func Join(parts []string) string {
+	if len(parts) == 1 {
+		return parts[0]
 	}
-	return nil
+	var text strings.Builder
+	for i, part := range parts {
+		if i > 0 {
+			text.WriteString(Separator)
+		}
+		text.WriteString(partEscaper.Replace(part))
+	}
+	return text.String()
 }
 
-func marshal(key any) (string, error) {
-	text, err := key.(encoding.TextMarshaler).MarshalText()
-	return string(text), err
+// split is the inverse of Join for several parts.
+func split(text string) (parts []string) {
+	var part []byte
+	for i := 0; i < len(text); i++ {
+		if text[i] == Separator[0] {
+			parts, part = append(parts, string(part)), part[:0]
+			continue
+		}
+		if text[i] == '\\' && i+1 < len(text) {
+			i++
+		}
+		part = append(part, text[i])
+	}
+	return append(parts, string(part))
 }
 
-// Parser returns the inverse of Encoder, or nil if K has none.
-func Parser[K comparable]() func(string) (K, error) {
-	t := reflect.TypeFor[K]()
-	var set func(key reflect.Value, text string) error
-	switch zero := reflect.Zero(t); {
-	case t.Kind() == reflect.String:
-		set = func(key reflect.Value, text string) error {
-			key.SetString(text)
-			return nil
-		}
-	case zero.CanInt():
-		set = func(key reflect.Value, text string) error {
-			n, err := strconv.ParseInt(text, 10, t.Bits())
-			key.SetInt(n)
-			return err
-		}
-	case zero.CanUint():
-		set = func(key reflect.Value, text string) error {
-			n, err := strconv.ParseUint(text, 10, t.Bits())
-			key.SetUint(n)
-			return err
-		}
-	case reflect.PointerTo(t).Implements(reflect.TypeFor[encoding.TextUnmarshaler]()):
-		set = func(key reflect.Value, text string) error {
-			return key.Addr().Interface().(encoding.TextUnmarshaler).UnmarshalText([]byte(text))
-		}
-	default:
-		return nil
+// Spellings returns every text that a cache may have for a row with these key columns: that of a KeyText
+// which joins them with the separator and, if it differs, that of a struct.
+func Spellings(columns []string, separator string) []string {
+	texts := []string{strings.Join(columns, separator)}
+	if escaped := Join(columns); separator == Separator && escaped != texts[0] {
+		texts = append(texts, escaped)
 	}
-	return func(text string) (key K, err error) {
-		err = set(reflect.ValueOf(&key).Elem(), text)
-		return key, err
+	return texts
+}
+
+// Resembles reports whether a database could take two texts for one key, through padding or a collation.
+func Resembles(a, b string) bool {
+	loose := func(text string) string {
+		fold := transform.Chain(norm.NFKD, runes.Remove(runes.In(unicode.Mn)), cases.Fold())
+		text, _, _ = transform.String(fold, strings.ReplaceAll(text, " ", ""))
+		return text
 	}
+	return loose(a) == loose(b)
 }

@@ -25,6 +25,7 @@ type Scope struct {
 
 	onError  func(cache string, err error)
 	errorLog rate.Sometimes
+	reported sync.Map // the subjects of ReportOnce
 
 	mu      sync.Mutex // keeps Go from adding a worker once Close waits for them
 	cancel  context.CancelFunc
@@ -93,4 +94,16 @@ func (s *Scope) Report(what string, err error) {
 		s.onError(s.Name, fmt.Errorf("%s: %w", what, err))
 	}
 	s.errorLog.Do(func() { s.Log.Warn("seawall: "+what, "error", err) })
+}
+
+// ReportOnce is Report for a fault that lasts until the program is changed. The first report of each subject
+// goes to the hook and to the log, and later ones nowhere.
+func (s *Scope) ReportOnce(subject, what string, err error) {
+	if _, before := s.reported.LoadOrStore(what+subject, true); before {
+		return
+	}
+	if s.onError != nil {
+		s.onError(s.Name, fmt.Errorf("%s: %w", what, err))
+	}
+	s.Log.Warn("seawall: "+what, "error", err)
 }

@@ -76,6 +76,10 @@ var deployCases = map[string]func(a, b app){
 		a.do("get plain 9", "absent origin")
 		b.do("get plain 9", "absent store")
 	},
+	"values of many types": func(a, b app) {
+		a.do("profile", "true origin")
+		b.do("profile", "true store")
+	},
 	"invalidation": func(a, b app) {
 		b.do("get plain 1", "lamp origin")
 		a.do("set plain 1 sofa", "ok")

@@ -7,11 +7,14 @@ import (
 	"cmp"
 	"context"
 	"database/sql"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"iter"
 	"log/slog"
+	"net/netip"
 	"os"
+	"reflect"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -55,6 +58,32 @@ type item struct {
 	Name string `json:"name"`
 }
 
+// A profile has the kinds of field that real rows have.
+type profile struct {
+	item
+	Joined   time.Time       `json:"joined"`
+	Note     string          `json:"note,omitempty"`
+	Count    int64           `json:",string"`
+	Nickname sql.NullString  `json:"nickname"`
+	Avatar   []byte          `json:"avatar"`
+	Parent   *item           `json:"parent"`
+	Scores   map[int]float64 `json:"scores"`
+	Extra    map[string]any  `json:"extra"`
+	Raw      json.RawMessage `json:"raw"`
+	Address  netip.Addr      `json:"address"`
+	Timeout  time.Duration   `json:"timeout"`
+	Secret   string          `json:"-"`
+}
+
+func loadProfile(_ context.Context, id int) (profile, error) {
+	return profile{
+		item: item{id, "<Zoë> & \u2028"}, Joined: time.Date(2026, 1, 2, 3, 4, 5, 6, time.UTC), Count: 1 << 60,
+		Nickname: sql.NullString{String: "z", Valid: true}, Avatar: []byte{0, 255}, Parent: &item{1, "lamp"},
+		Scores: map[int]float64{1: 0.1, 2: 1e21}, Extra: map[string]any{"tags": []any{"a", 1.5, nil}},
+		Raw: json.RawMessage(`{"a":1}`), Address: netip.IPv6Loopback(), Timeout: time.Minute,
+	}, nil
+}
+
 type config = seawall.Config[int, item]
 
 type service struct {
@@ -62,6 +91,8 @@ type service struct {
 	rdb    *redis.Client
 	box    *outbox.Outbox
 	caches map[string]*seawall.Cache[int, item]
+
+	profiles *seawall.Cache[int, profile]
 
 	reader      *sdkmetric.ManualReader
 	instruments []string
@@ -104,6 +135,7 @@ func start(redisAddr, dsn string) *service {
 		s.caches[cfg.Name] = must(seawall.New(cfg))
 		must(telemetry.ObserveCache(s.caches[cfg.Name]))
 	}
+	s.profiles = must(seawall.New(seawall.Config[int, profile]{Name: "profile", TTL: time.Hour, Load: loadProfile, Store: store}))
 	return s
 }
 
@@ -131,6 +163,9 @@ func (s *service) handle(ctx context.Context, words []string) string {
 	switch verb {
 	case "get":
 		return get(ctx, cache, id)
+	case "profile":
+		got := must(s.profiles.Lookup(ctx, 1))
+		return fmt.Sprint(reflect.DeepEqual(got.Value, must(loadProfile(ctx, 1))), " ", got.Source)
 	case "pause":
 		s.pauseNext.Store(true)
 		go func() { s.pausedAnswer <- get(ctx, cache, id) }()

@@ -1,0 +1,109 @@
+package keytext
+
+import (
+	"reflect"
+	"strconv"
+	"time"
+)
+
+// samples is how many values of each field a probe tries. A text may show a field only for some values of the others.
+const samples = 4
+
+// ignoredField returns a field of a struct that makes no difference to its MarshalText, or "". Reflection can't
+// tell an embedded type's method from the struct's own, so it tries the method on made-up keys.
+func ignoredField(t reflect.Type) string {
+	if t.Kind() == reflect.Pointer {
+		t = t.Elem()
+	}
+	if t.Kind() != reflect.Struct || !reflect.PointerTo(t).Implements(marshalerType) || !canMakeUp(t) {
+		return ""
+	}
+	var ignored string
+	someShows := false
+	for f := range t.Fields() {
+		if f.Name == "_" || f.Type.Size() == 0 {
+			continue
+		}
+		shows, tried := probe(t, f.Index[0])
+		// An embedded type that can't be made up still has the text, if it has the method.
+		someShows = someShows || shows || f.Anonymous && reflect.PointerTo(f.Type).Implements(marshalerType)
+		if inner := ignoredField(f.Type); f.Anonymous && inner != "" {
+			return inner
+		} else if tried && !shows && ignored == "" {
+			ignored = f.Name
+		}
+	}
+	if !someShows {
+		return "" // it prints one thing for all the keys that it finds invalid
+	}
+	return ignored
+}
+
+// probe reports whether changing one field ever changed the text, and whether it could tell.
+func probe(t reflect.Type, field int) (shows, tried bool) {
+	for base := range samples {
+		texts := map[string]bool{}
+		keys := map[any]bool{}
+		for n := range samples {
+			key := reflect.New(t).Elem()
+			makeUp(key, base)
+			makeUp(exposed(key.Field(field)), n)
+			if text, ok := tryMarshal(key); ok && exposed(key.Field(field)).Comparable() {
+				texts[text], keys[exposed(key.Field(field)).Interface()] = true, true
+			}
+		}
+		shows, tried = shows || len(texts) > 1, tried || len(keys) > 1
+	}
+	return shows, tried
+}
+
+func tryMarshal(key reflect.Value) (text string, ok bool) {
+	defer func() { _ = recover() }() // a made-up key may not be valid
+	text, err := marshal(key)
+	return text, err == nil
+}
+
+// canMakeUp is false for a struct, such as time.Time, whose unexported pointers may have rules of their own.
+func canMakeUp(t reflect.Type) bool {
+	embeds, private := false, false
+	for f := range t.Fields() {
+		embeds = embeds || f.Anonymous
+		kind := f.Type.Kind()
+		private = private || !f.IsExported() && (kind == reflect.Pointer || kind == reflect.UnsafePointer || kind == reflect.Interface ||
+			kind == reflect.Struct && !canMakeUp(f.Type))
+	}
+	return embeds || !private
+}
+
+// makeUp sets v to its nth sample. What it can't make up stays zero.
+func makeUp(v reflect.Value, n int) {
+	switch kind := v.Kind(); {
+	case v.Type() == reflect.TypeFor[time.Time]():
+		v.Set(reflect.ValueOf(time.Date(2000+n, time.Month(1+n), 1+n, n, n, n, 0, time.UTC)))
+	case kind == reflect.Bool:
+		v.SetBool(n%2 == 1)
+	case v.CanInt():
+		v.SetInt(int64(n))
+	case v.CanUint():
+		v.SetUint(uint64(n))
+	case v.CanFloat():
+		v.SetFloat(float64(n))
+	case kind == reflect.String:
+		v.SetString(strconv.Itoa(n))
+	case kind == reflect.Interface && v.NumMethod() == 0:
+		v.Set(reflect.ValueOf(n))
+	case kind == reflect.Array:
+		for i := range v.Len() {
+			makeUp(v.Index(i), n)
+		}
+	case kind == reflect.Pointer:
+		v.Set(reflect.New(v.Type().Elem()))
+		if elem := v.Elem(); elem.Kind() != reflect.Struct || elem.Type() == reflect.TypeFor[time.Time]() { // a struct could lead back here
+			makeUp(elem, n)
+		}
+	case kind == reflect.Struct && canMakeUp(v.Type()):
+		for i := range v.NumField() {
+			makeUp(exposed(v.Field(i)), n)
+		}
+	}
+}
