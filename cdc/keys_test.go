@@ -64,6 +64,15 @@ func TestKeyOptions(t *testing.T) {
 	})
 }
 
+func TestCompositeKeyIsInvalidatedInBothItsTexts(t *testing.T) {
+	on(t, all, func(_ *testing.T, f *fixture) {
+		f.sql("CREATE TABLE t (a VARCHAR(9), b VARCHAR(9), PRIMARY KEY (a, b))")
+		f.start(cdc.Mapping{Table: "t", Cache: "c", KeyColumns: []string{"a", "b"}})
+		f.expect("INSERT INTO t VALUES ('a', 'b')", "c:a:b")
+		f.expect("INSERT INTO t VALUES ('a:b', 'c')", "c:a:b:c", `c:a\:b:c`)
+	})
+}
+
 func TestVersionColumnBecomesTheFloor(t *testing.T) {
 	on(t, all, func(t *testing.T, f *fixture) {
 		f.sql("%s", f.pick("ALTER TABLE items REPLICA IDENTITY FULL", "DO 1"))

@@ -30,7 +30,8 @@ type Mapping struct {
 	// KeyColumns hold the key: integers, strings, bytes or UUIDs. A row whose key is NULL or longer
 	// than 1 KiB can't be cached, and is skipped.
 	KeyColumns []string
-	// Separator goes between the columns' texts. Default: ":".
+	// Separator goes between the columns' texts. Default: ":", which also suits a cache whose key is a
+	// struct with a field for each column, in this order.
 	Separator string
 	// FoldCase puts text in lower case, by strings.ToLower. The cache's KeyText must do the same.
 	FoldCase bool
@@ -74,7 +75,7 @@ func newPlan(mappings []Mapping) (*plan, error) {
 		if err := m.check(); err != nil {
 			return nil, fmt.Errorf("cdc: Config.Mappings[%d]: %w", n, err)
 		}
-		m.Separator, m.KeyColumns = cmp.Or(m.Separator, ":"), slices.Clone(m.KeyColumns)
+		m.Separator, m.KeyColumns = cmp.Or(m.Separator, keytext.Separator), slices.Clone(m.KeyColumns)
 		t := slices.IndexFunc(p.tables, func(t changelog.Table) bool { return t.Schema == m.Schema && t.Name == m.Table })
 		if t < 0 {
 			t, p.tables, p.rules = len(p.tables), append(p.tables, changelog.Table{Schema: m.Schema, Name: m.Table}), append(p.rules, nil)
@@ -151,7 +152,7 @@ func (r rule) keys(row []changelog.Value) ([]string, error) {
 	case null:
 		return nil, nil
 	}
-	return []string{strings.Join(parts, r.Separator)}, nil
+	return keytext.Spellings(parts, r.Separator), nil
 }
 
 // callKeys survives a panic, because the same row would cause it again after every restart.

@@ -10,6 +10,7 @@ import (
 
 	"github.com/seawall-go/seawall"
 	"github.com/seawall-go/seawall/internal/base/valid"
+	"github.com/seawall-go/seawall/internal/keytext"
 )
 
 // A Trigger makes the database itself enqueue an invalidation for each row of a table that is
@@ -29,7 +30,8 @@ type Trigger struct {
 	// KeyColumns hold the key: integers, strings, bytes or UUIDs. A row whose key is NULL or longer
 	// than 1 KiB can't be cached, and is skipped.
 	KeyColumns []string
-	// Separator goes between the columns' texts. Default: ":".
+	// Separator goes between the columns' texts. Default: ":", which also suits a cache whose key is a
+	// struct with a field for each column, in this order.
 	Separator string
 	// FoldCase puts the key in lower case, by the database's lower(). The cache's KeyText must do the same.
 	FoldCase bool
@@ -72,7 +74,7 @@ func triggerDDL(cfg Config, t Trigger, statements func(triggerSQL) []string) (DD
 	if err != nil {
 		return DDL{}, err
 	}
-	t.Separator = cmp.Or(t.Separator, ":")
+	t.Separator = cmp.Or(t.Separator, keytext.Separator)
 	sum := sha256.Sum256([]byte(strings.Join(append([]string{t.Schema, t.Table, t.Cache}, t.KeyColumns...), "\x00")))
 	s := triggerSQL{Trigger: t, tables: tables, name: fmt.Sprintf("%s_%x", tables.prefix, sum[:8])}
 	return DDL{Statements: statements(s), dialect: cfg.Dialect}, nil

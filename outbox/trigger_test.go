@@ -62,6 +62,7 @@ func TestTriggerEnqueuesEveryKeyWithItsFloor(t *testing.T) {
 func TestTriggerKeyTextMatchesTheLibrary(t *testing.T) {
 	const uuid = "0189f7c2-5b1e-7abc-8def-0123456789ab"
 	hex, long := strings.ReplaceAll(uuid, "-", ""), strings.Repeat("é", 512)
+	composite := outbox.Trigger{KeyColumns: []string{"tenant", "k"}}
 	cases := []struct {
 		only          []engine
 		column, value string
@@ -86,6 +87,10 @@ func TestTriggerKeyTextMatchesTheLibrary(t *testing.T) {
 		{[]engine{mysql, mariadb, sqlite}, "BLOB", "X'ff0041'", outbox.Trigger{}, []string{"\xff\x00A"}},
 		{[]engine{postgres}, "BYTEA", `'\xff0041'`, outbox.Trigger{}, []string{"\xff\x00A"}},
 		{engines, "TEXT", "'é'", outbox.Trigger{KeyColumns: []string{"tenant", "k"}}, []string{"7:é"}},
+		{engines, "TEXT", "'é:b'", composite, []string{"7:é:b", `7:é\:b`}},
+		{[]engine{postgres, sqlite}, "TEXT", `'\:\\1'`, composite, []string{`7:\:\\1`, `7:\\\:\\\\1`}},
+		{[]engine{mysql, mariadb, sqlite}, "BLOB", "X'ff5c3a00'", composite, []string{"7:\xff\\:\x00", "7:\xff\\\\\\:\x00"}},
+		{[]engine{postgres}, "BYTEA", `'\xff5c3a005cff'`, composite, []string{"7:\xff\\:\x00\\\xff", "7:\xff\\\\\\:\x00\\\\\xff"}},
 		{engines, "TEXT", "'a'", outbox.Trigger{KeyColumns: []string{"tenant", "k"}, Separator: `'\`}, []string{`7'\a`}},
 		{engines, "TEXT", "NULL", outbox.Trigger{KeyColumns: []string{"tenant", "k"}}, nil},
 	}

@@ -71,17 +71,39 @@ func (s triggerSQL) concat(parts []string, separator string) string {
 	}
 }
 
-// key is the key of a row: NEW, OLD or a table's alias.
-func (s triggerSQL) key(row string) string {
+// key is the key of a row: NEW, OLD or a table's alias. With escaped, it is keytext.Join's text.
+func (s triggerSQL) key(row string, escaped bool) string {
 	parts := lists.Map(s.KeyColumns, func(column string) string { return s.keyPart(row + "." + s.quote(column)) })
-	separator := fmt.Sprintf("X'%x'", s.Separator)
-	if s.dialect == Postgres {
-		separator = fmt.Sprintf("decode('%x', 'hex')", s.Separator)
+	if escaped {
+		parts = lists.Map(parts, s.escape)
 	}
 	if s.dialect == SQLite {
-		return "CAST(" + s.concat(parts, separator) + " AS BLOB)"
+		return "CAST(" + s.concat(parts, s.literal(s.Separator)) + " AS BLOB)"
 	}
-	return s.concat(parts, separator)
+	return s.concat(parts, s.literal(s.Separator))
+}
+
+func (s triggerSQL) literal(text string) string {
+	if s.dialect == Postgres {
+		return fmt.Sprintf("decode('%x', 'hex')", text)
+	}
+	return fmt.Sprintf("X'%x'", text)
+}
+
+func (s triggerSQL) escape(part string) string {
+	if s.dialect == Postgres {
+		// Its replace takes only text. In this form a backslash is two, and any other escape is a backslash and a digit.
+		return fmt.Sprintf("decode(replace(replace(encode(%s, 'escape'), repeat(chr(92), 2), repeat(chr(92), 4)), ':', repeat(chr(92), 2) || ':'), 'escape')", part)
+	}
+	return fmt.Sprintf("REPLACE(REPLACE(%s, %s, %s), %s, %s)", part, s.literal(`\`), s.literal(`\\`), s.literal(":"), s.literal(`\:`))
+}
+
+// spellings are the forms that keytext.Spellings gives a row's key, as arguments for key.
+func (s triggerSQL) spellings() []bool {
+	if len(s.KeyColumns) > 1 && s.Separator == keytext.Separator {
+		return []bool{false, true}
+	}
+	return []bool{false}
 }
 
 // floor is a row's version plus a step. One that would not fit is left out, not to fail the write.
@@ -105,29 +127,38 @@ func (s triggerSQL) enqueue(key, floor, condition string) string {
 	return fmt.Sprintf("  IF %s THEN\n    %s\n    VALUES (%s);\n  END IF;\n", condition, insert, values)
 }
 
-// body is the statements for one event, given the expressions for the two keys.
-func (s triggerSQL) body(event, oldKey, newKey string) string {
-	switch event {
-	case "insert":
-		return s.enqueue(newKey, s.floor("NEW", 0), "")
-	case "delete":
-		return s.enqueue(oldKey, s.floor("OLD", 1), "")
+// body is the statements for one event, given the expression for a row's key.
+func (s triggerSQL) body(event string, key func(row string, escaped bool) string) (statements string) {
+	for _, escaped := range s.spellings() {
+		oldKey, newKey := key("OLD", escaped), key("NEW", escaped)
+		var ifOld, ifNew string
+		if escaped {
+			ifOld, ifNew = " AND "+oldKey+" <> "+key("OLD", false), " AND "+newKey+" <> "+key("NEW", false)
+		}
+		if event == "update" {
+			ifOld += fmt.Sprintf(" AND (%[1]s IS NULL OR %[1]s <> %[2]s)", newKey, oldKey)
+		}
+		if event != "insert" {
+			statements += s.enqueue(oldKey, s.floor("OLD", 1), ifOld)
+		}
+		if event != "delete" {
+			statements += s.enqueue(newKey, s.floor("NEW", 0), ifNew)
+		}
 	}
-	changed := fmt.Sprintf(" AND (%[1]s IS NULL OR %[1]s <> %[2]s)", newKey, oldKey)
-	return s.enqueue(oldKey, s.floor("OLD", 1), changed) + s.enqueue(newKey, s.floor("NEW", 0), "")
+	return statements
 }
 
 func (s triggerSQL) create() []string {
 	// A wrong name or type would otherwise show only later, by failing every write to the table.
 	check := []string{fmt.Sprintf("SELECT %s AS cache_key, %s AS floor_version\nFROM %s AS t, %s_outbox AS o WHERE 1 = 0",
-		s.key("t"), s.floor("t", 1), s.table(), s.prefix)}
+		s.key("t", false), s.floor("t", 1), s.table(), s.prefix)}
 	if s.dialect == Postgres {
 		return append(check, s.createOnPostgres()...)
 	}
 	statements := s.drop()
 	for _, event := range triggerEvents {
 		statements = append(statements, fmt.Sprintf("CREATE TRIGGER %s_%s AFTER %s ON %s FOR EACH ROW\nBEGIN\n%sEND",
-			s.name, event, strings.ToUpper(event), s.table(), s.body(event, s.key("OLD"), s.key("NEW"))))
+			s.name, event, strings.ToUpper(event), s.table(), s.body(event, s.key)))
 	}
 	if s.dialect == MySQL {
 		statements = slices.Concat([]string{"LOCK TABLES " + s.table() + " WRITE"}, statements, []string{"UNLOCK TABLES"})
@@ -137,18 +168,24 @@ func (s triggerSQL) create() []string {
 
 // createOnPostgres has one function for every event: OLD is NULL in an insert, and NEW in a delete.
 func (s triggerSQL) createOnPostgres() []string {
+	variable := func(row string, escaped bool) string {
+		return strings.ToLower(row) + map[bool]string{false: "_key", true: "_escaped"}[escaped]
+	}
+	var declare, assign string
+	for _, escaped := range s.spellings() {
+		for _, row := range []string{"OLD", "NEW"} {
+			declare += "  " + variable(row, escaped) + " bytea;\n"
+			assign += "  " + variable(row, escaped) + " := " + s.key(row, escaped) + ";\n"
+		}
+	}
 	body := fmt.Sprintf(`DECLARE
-  old_key bytea;
-  new_key bytea;
-BEGIN
+%sBEGIN
   IF TG_OP = 'TRUNCATE' THEN
     INSERT INTO %s_outbox (cache_name, cache_key, whole_cache, second_delete) VALUES ('%s', '', 1, %d);
     RETURN NULL;
   END IF;
-  old_key := %s;
-  new_key := %s;
-%s  RETURN NULL;
-END`, s.prefix, s.Cache, millis(s.SecondDelete), s.key("OLD"), s.key("NEW"), s.body("update", "old_key", "new_key"))
+%s%s  RETURN NULL;
+END`, declare, s.prefix, s.Cache, millis(s.SecondDelete), assign, s.body("update", variable))
 	tag := "$body$"
 	for strings.Contains(body, tag) {
 		tag = "$x" + tag[1:]

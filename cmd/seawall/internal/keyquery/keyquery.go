@@ -15,6 +15,7 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/seawall-go/seawall/internal/admin/connect"
+	"github.com/seawall-go/seawall/internal/keytext"
 )
 
 // Binary says what a column of bytes holds.
@@ -114,8 +115,10 @@ nextRow:
 				return fmt.Errorf("column %q %w", columns[i].Name(), err)
 			}
 		}
-		if !visit(strings.Join(texts, q.Separator)) {
-			break
+		for _, key := range keytext.Spellings(texts, q.Separator) {
+			if !visit(key) {
+				break nextRow
+			}
 		}
 	}
 	return rows.Err()
