@@ -43,7 +43,8 @@ func (f execFunc[R]) ExecContext(ctx context.Context, query string, args ...any)
 }
 
 // Enqueue records up to 100,000 invalidations in a transaction of the caller's own. If it fails, roll
-// that back. Once it has committed, the relay delivers them; call Deliver to read the write at once.
+// that back. Once it has committed, the relay delivers them. To read the write at once, use Track or
+// call Deliver.
 func (o *Outbox) Enqueue(ctx context.Context, tx Execer, refs ...seawall.Ref) error {
 	if _, isPool := tx.(*sql.DB); isPool || tx == nil {
 		return errors.New("outbox: Enqueue needs the transaction that makes the change")

@@ -210,6 +210,35 @@ func TestOwnTransactionIsDeliveredPromptly(t *testing.T) {
 	})
 }
 
+func TestTrackDeliversWhatItsTransactionNamed(t *testing.T) {
+	on(t, []engine{postgres}, func(t *testing.T, f *fixture) {
+		conn, err := pgx.Connect(f.ctx, f.database.DSN)
+		must(t, err)
+		defer conn.Close(f.ctx)
+		var kept *outbox.Tracker
+		write := func(beforeCommit, afterCommit error) error {
+			return f.box.Track(f.ctx, func(tracker *outbox.Tracker) error {
+				kept = tracker
+				return errors.Join(afterCommit, pgx.BeginFunc(f.ctx, conn, func(tx pgx.Tx) error {
+					_, err := tx.Exec(f.ctx, raiseSQL(1))
+					return errors.Join(err, tracker.Enqueue(f.ctx, outbox.ExecFunc(tx.Exec), f.items.Ref(1)), beforeCommit)
+				}))
+			})
+		}
+		f.cached(1, 1)
+		must(t, write(nil, nil))
+		f.cached(1, 2)
+		is(t, write(sql.ErrNoRows, nil), sql.ErrNoRows)
+		f.cached(1, 2)
+		is(t, write(nil, sql.ErrConnDone), sql.ErrConnDone) // as if the commit's reply were lost
+		f.want(1, 3)
+		equal(t, "backlog", f.status().Backlog, 2)
+		if kept.Enqueue(f.ctx, outbox.ExecFunc(conn.Exec), f.items.Ref(1)) == nil {
+			t.Error("a Tracker took a ref that it would never deliver")
+		}
+	})
+}
+
 func TestNativePgxTransaction(t *testing.T) {
 	on(t, []engine{postgres}, func(t *testing.T, f *fixture) {
 		for i, mode := range []string{"cache_statement", "exec", "simple_protocol"} {

@@ -57,6 +57,7 @@ func check(t *testing.T, dialect outbox.Dialect, dialector gorm.Dialector, cfg *
 	defer store.Close()
 	products, err := seawall.New(seawall.Config[int64, product]{
 		Name: "product", TTL: time.Hour, Store: store,
+		IsNotFound: func(err error) bool { return errors.Is(err, gorm.ErrRecordNotFound) },
 		Load: func(ctx context.Context, id int64) (product, error) {
 			return gorm.G[product](db).Where("id = ?", id).First(ctx)
 		},
@@ -119,5 +120,17 @@ func check(t *testing.T, dialect outbox.Dialect, dialector gorm.Dialector, cfg *
 		})
 		must(err)
 		want(6, 0)
+	}
+
+	must(box.Track(ctx, func(tracker *outbox.Tracker) error {
+		return db.Transaction(func(tx *gorm.DB) error {
+			must(tx.Model(&product{ID: 1}).Update("stock", 5).Error)
+			return tracker.Enqueue(ctx, tx.Statement.ConnPool, products.Ref(1))
+		})
+	}))
+	want(5, 1)
+
+	if _, err := products.Get(ctx, 2); !errors.Is(err, seawall.ErrNotFound) {
+		t.Errorf("an absent row gave %v", err)
 	}
 }
