@@ -142,7 +142,13 @@ func process(ctx context.Context, client redis.UniversalClient, cmds []redis.Cmd
 // A refusal is an error that the server sent, as against a failure to reach it.
 type refusal struct{ text string }
 
+var missingLuaLibrary = regexp.MustCompile(`nonexistent global variable '(struct|bit)'`)
+
 func (r *refusal) Error() string {
+	if missingLuaLibrary.MatchString(r.text) {
+		return store.ErrUnavailable.Error() + ": this server lacks the Lua libraries struct and bit, as miniredis does; " +
+			"in tests, use package seawalltest or a real Redis"
+	}
 	return store.ErrUnavailable.Error() + ": Redis refused the command: " + r.text
 }
 
