@@ -20,7 +20,7 @@ RELEASE_DIR := .tools/release-$(RELEASE)
 
 # For the edit loop: the cache, its stores and the simulation, without the race detector or an SQL server.
 quick: servers
-	go test . ./redisstore ./internal/testing/sim $$(go list ./internal/... | grep -v /internal/testing/)
+	go test . ./codec ./seawalltest ./redisstore ./internal/testing/sim $$(go list ./internal/... | grep -v /internal/testing/)
 
 test: servers
 	$(call in-modules,go test -race ./...)
@@ -32,7 +32,7 @@ lint:
 	scripts/install-tools lint
 	@unformatted=$$(find . -name '.?*' -prune -o -name '*.go' -exec gofmt -l {} +) && \
 		if [ -n "$$unformatted" ]; then echo "run gofmt -w on:"; echo "$$unformatted"; exit 1; fi
-	$(call in-modules,go vet ./...)
+	$(call in-modules,go vet -tags gozero ./...)
 	$(call in-modules,PATH="$(CURDIR)/.tools/lint/bin:$$PATH" golangci-lint run --allow-parallel-runners ./...)
 
 $(RELEASE_DIR):
@@ -51,8 +51,9 @@ bench: servers $(RELEASE_DIR)
 	cd bench && ../.tools/bench/bench.test -test.run '^$$' -test.bench . -test.benchtime 1x $(ARGS)
 
 # See internal/testing/sim.
-soak:
+soak: servers
 	SEAWALL_SIM_SEEDS=$${SEAWALL_SIM_SEEDS:-10000} go test -count=1 -timeout=1h -v -run PromisesHold ./internal/testing/sim
+	SEAWALL_TENANT_TIME=1m go test -count=1 -v -run RowLevelSecurity .
 
 # See internal/testing/chaos.
 chaos: servers

@@ -20,6 +20,6 @@
 //
 // "make bench" also enters the last release, as the contender "seawall-release".
 //
-// go-zero is behind the build tag "gozero", which "make bench" sets, because it brings in gRPC,
+// go-zero is behind the build tag "gozero", which "make bench" and "make lint" set, because it brings in gRPC,
 // Prometheus and four trace exporters.
 package bench

@@ -48,6 +48,7 @@ const (
 	rowLocal        = "local-hit"
 	rowMany         = "get-many"
 	rowMiss         = "miss"
+	rowCodecs       = "codecs"
 	rowMemory       = "memory"
 	rowInvalidation = "invalidation"
 	rowScale        = "scale"
@@ -64,6 +65,7 @@ var rows = []row{
 	{rowLocal, (*run).localHit},
 	{rowMany, (*run).getMany},
 	{rowMiss, (*run).miss},
+	{rowCodecs, (*run).codecs},
 	{rowMemory, (*run).memory},
 	{rowInvalidation, (*run).invalidation},
 	{rowScale, (*run).scale},

@@ -61,6 +61,9 @@ func (r *report) targets() table {
 	overFastest("miss and fill", 1.3, rowMiss, nameRueidis, "the faster rueidisaside")
 	atLeast("miss and fill", 1, "plain", speed(rowMiss, namePlain))
 
+	atMost("decoding a value", 0.5, "encoding/json's time",
+		r.figure(rowCodecs, nameDefaultCodec, measureP50)/r.figure(rowCodecs, nameStandardJSON, measureP50))
+
 	for _, row := range []string{rowHit, rowLone, rowLocal, rowMany, rowMiss} {
 		atLeast(row, 0.95, "the last release", speed(row, nameRelease))
 	}
