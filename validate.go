@@ -38,7 +38,7 @@ func (cfg Config[K, V]) withDefaults() Config[K, V] {
 		cfg.Codec = value.NewJSON[V]()
 	}
 	if cfg.Equal == nil {
-		cfg.Equal = func(cached, loaded V) bool { return !value.Compare(&loaded, &cached, nil).Changed }
+		cfg.Equal = func(cached, loaded V) bool { return value.Equal(&cached, &loaded) }
 	}
 	if l := cfg.Local; l != nil {
 		cfg.Local = &LocalConfig{Size: cmp.Or(l.Size, 10_000), TTL: cmp.Or(l.TTL, time.Minute)}
@@ -72,7 +72,7 @@ func (cfg Config[K, V]) check() error {
 		cfg.Mode.check(),
 	}
 	if cfg.KeyText == nil {
-		if err := keytext.Check[K](); err != nil {
+		if _, err := keytext.Check[K](); err != nil {
 			errs = append(errs, fmt.Errorf("KeyText is required, because %w", err))
 		}
 	}

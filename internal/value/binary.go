@@ -82,7 +82,7 @@ func newBinary(t reflect.Type) binaryForm {
 	var describe func(reflect.Type)
 	describe = func(t reflect.Type) {
 		fmt.Fprint(&layout, t.Kind(), ";")
-		if s := shapeOf(t); !seen[t] && !(s.encodesItself && t.Kind() == reflect.Struct) {
+		if s := shapeOf(t); !seen[t] && (!s.encodesItself || t.Kind() != reflect.Struct) {
 			seen[t] = true
 			for _, f := range s.carried() {
 				fmt.Fprint(&layout, f.name, " ")
@@ -103,6 +103,11 @@ func (s *shape) carried() []field {
 		return s.fields
 	}
 	return slices.DeleteFunc(slices.Clone(s.fields), func(f field) bool { return f.hidden })
+}
+
+// isPlainTime is false for a time with a form of its own, which may keep part of it back.
+func (s *shape) isPlainTime(t reflect.Type) bool {
+	return t == timeType || s.isTime && !s.encodesItself
 }
 
 // An encoder writes what it can. What it can't becomes a zero value, which the comparison then finds.
@@ -139,8 +144,8 @@ func (e *encoder) value(v reflect.Value) {
 		return
 	}
 	switch s := shapeOf(v.Type()); {
-	case v.Type() == timeType:
-		t := v.Interface().(time.Time)
+	case s.isPlainTime(v.Type()):
+		t := asTime(v)
 		_, offset := t.Zone()
 		e.out = binary.AppendVarint(binary.AppendVarint(e.out, t.Unix()), int64(offset))
 		e.uint(uint64(t.Nanosecond()))
@@ -153,12 +158,14 @@ func (e *encoder) value(v reflect.Value) {
 	}
 }
 
-// isOpen reports whether a value that encodes itself is a number or raw JSON. Any other may be keeping a secret back.
+// isOpen reports whether a value that encodes itself is zero, or raw JSON. Any other may be keeping a secret back.
 func isOpen(v reflect.Value) bool {
-	if v.Kind() == reflect.Slice && v.Type().Elem().Kind() == reflect.Uint8 {
-		return v.Len() == 0 || json.Valid(v.Bytes())
+	if v.Kind() != reflect.Slice || v.Type().Elem().Kind() != reflect.Uint8 {
+		return v.IsZero()
 	}
-	return v.CanInt() || v.CanUint() || v.CanFloat() || v.IsZero()
+	own, _ := json.Marshal(addressable(v).Addr().Interface())
+	raw, err := json.Marshal(json.RawMessage(v.Bytes()))
+	return v.Len() == 0 || err == nil && bytes.Equal(own, raw)
 }
 
 func (e *encoder) content(v reflect.Value, s *shape) {

@@ -60,12 +60,12 @@ func (d *decoder) count() int {
 
 func (d *decoder) value(v reflect.Value) {
 	switch s := shapeOf(v.Type()); {
-	case v.Type() == timeType:
+	case s.isPlainTime(v.Type()):
 		seconds, offset, zone := d.int(), d.int(), time.UTC
 		if offset != 0 {
 			zone = time.FixedZone("", int(offset))
 		}
-		v.Set(reflect.ValueOf(time.Unix(seconds, int64(d.uint())).In(zone)))
+		v.Set(reflect.ValueOf(time.Unix(seconds, int64(d.uint())).In(zone)).Convert(v.Type()))
 	case s.encodesItself && d.present():
 		if err := json.Unmarshal(d.take(d.uint()), v.Addr().Interface()); err != nil {
 			v.SetZero() // so that the comparison at the fill names the field

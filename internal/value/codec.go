@@ -56,12 +56,16 @@ func where[V any](path string) string {
 
 // ChangedError says that a codec changes a path, and what to do.
 func ChangedError[V any](path string) error {
-	return fmt.Errorf("the codec would change %s: give it a concrete type with exported fields, or MarshalJSON and UnmarshalJSON "+
-		"methods that lose nothing, or set Config.Codec; or name it in Config.OmittedFields if hits can do without it", where[V](path))
+	advice := "give it a concrete type (no struct in an interface, no pointer among unexported fields), or MarshalJSON and " +
+		"UnmarshalJSON methods that lose nothing, or set Config.Codec"
+	if path != "" {
+		advice += "; or name it in Config.OmittedFields if nobody reads it from a hit"
+	}
+	return fmt.Errorf("the codec would change %s: %s", where[V](path), advice)
 }
 
 // HiddenError says that a path holds data that hits lack, and what to do.
 func HiddenError[V any](path string) error {
-	return fmt.Errorf("%s holds data but is hidden from the codec, so hits lack it: export it and remove its \"-\" tag, "+
-		"or name %q in Config.OmittedFields if that is meant", where[V](path), path)
+	return fmt.Errorf("%s holds data but is hidden from the codec, so hits lack it: export it, remove its \"-\" tag, or give a name to "+
+		"any embedded field whose MarshalJSON stands for the whole struct; or name %q in Config.OmittedFields if that is meant", where[V](path), path)
 }

@@ -14,6 +14,9 @@ import (
 // cycleDepth is how deep a comparison goes before it starts to look out for cycles.
 const cycleDepth = 64
 
+// maxExactFloat is where a float64 starts to skip integers, and to be printed with other digits than theirs.
+const maxExactFloat = 1 << 53
+
 // A Loss is how a value differs after a round trip through a codec. A path is the names of fields, joined by dots,
 // without indexes, map keys or embedded structs. It holds no data, and so is safe to log.
 type Loss struct {
@@ -26,11 +29,15 @@ type Loss struct {
 // Compare finds what cached lacks of loaded, outside the omitted paths. Equal instants and equal numbers are
 // equal, and so are an empty slice or map and a nil one.
 func Compare[V any](loaded, cached *V, omitted []string) Loss {
-	return compare(reflect.ValueOf(loaded).Elem(), reflect.ValueOf(cached).Elem(), omitted)
+	return (&comparison{omitted: omitted, anyTag: true}).run(reflect.ValueOf(loaded).Elem(), reflect.ValueOf(cached).Elem())
 }
 
-func compare(loaded, cached reflect.Value, omitted []string) Loss {
-	c := comparison{omitted: omitted}
+// Equal is Compare for two values that have both been through a codec, in which every difference counts.
+func Equal[V any](a, b *V) bool {
+	return (&comparison{strict: true}).same(reflect.ValueOf(a).Elem(), reflect.ValueOf(b).Elem())
+}
+
+func (c *comparison) run(loaded, cached reflect.Value) Loss {
 	if !c.same(loaded, cached) {
 		c.Changed, c.Path = true, strings.Join(c.path, ".")
 	}
@@ -40,6 +47,11 @@ func compare(loaded, cached reflect.Value, omitted []string) Loss {
 type comparison struct {
 	Loss
 	omitted []string
+	anyTag  bool // the codec may be one that heeds another tag than JSON's
+	strict  bool // no field counts as hidden
+	// inHidden compares all the hidden fields, so that what they share, such as a parent, is walked once.
+	inHidden *comparison
+
 	path    []string
 	depth   int
 	visited map[[2]unsafe.Pointer]bool
@@ -60,12 +72,16 @@ func (c *comparison) same(a, b reflect.Value) bool {
 		}
 		if a, b = a.Elem(), b.Elem(); a.Type() != b.Type() {
 			x, y := exactNumber(a), exactNumber(b)
-			return x != nil && y != nil && x.Cmp(y) == 0
+			return x != nil && y != nil && x.Cmp(y) == 0 && (a.CanFloat() == b.CanFloat() || new(big.Float).Abs(x).Cmp(big.NewFloat(maxExactFloat)) < 0)
 		}
 		return c.same(a, b)
 	case reflect.Slice:
 		if a.Type().Elem().Kind() == reflect.Uint8 {
-			return bytes.Equal(a.Bytes(), b.Bytes())
+			if bytes.Equal(a.Bytes(), b.Bytes()) {
+				return true
+			}
+			equal := shapeOf(a.Type()).equal // as net.IP has, for its two lengths
+			return equal != nil && equal(addressable(a), addressable(b))
 		}
 		return a.Len() == b.Len() && c.follow(a, b, func() bool { return c.sameElements(a, b) })
 	case reflect.Array:
@@ -87,7 +103,7 @@ func (c *comparison) follow(a, b reflect.Value, same func() bool) bool {
 	if pair[0] == pair[1] || c.visited[pair] {
 		return true
 	}
-	if c.depth++; c.depth == cycleDepth && c.visited == nil {
+	if c.depth++; c.visited == nil && (c.strict || c.depth == cycleDepth) {
 		c.visited = map[[2]unsafe.Pointer]bool{}
 	}
 	defer func() { c.depth-- }()
@@ -128,7 +144,9 @@ func (c *comparison) sameEntries(a, b reflect.Value) bool {
 
 func (c *comparison) sameStruct(a, b reflect.Value) bool {
 	s := shapeOf(a.Type())
-	if s.equal != nil {
+	if s.isTime {
+		return asTime(a).Equal(asTime(b))
+	} else if s.equal != nil {
 		return s.equal(a, b)
 	}
 	outer := len(c.path)
@@ -152,26 +170,31 @@ func (c *comparison) sameField(s *shape, f field, inA, inB reflect.Value) bool {
 		return true
 	}
 	a, b := f.of(inA), f.of(inB)
-	if !f.hidden && !s.encodesItself {
-		return c.same(a, b)
-	}
 	// A type that encodes itself hides whatever it leaves out, unless that is everything.
 	leftOut := s.encodesItself && b.IsZero() && !inB.IsZero()
-	if !f.hidden && !leftOut {
+	if hidden := f.hidden || f.tagged && c.anyTag; c.strict || !hidden && !leftOut {
 		return c.same(a, b)
 	}
-	if inner := (comparison{depth: c.depth, visited: c.visited}); inner.same(a, b) && inner.Hidden == nil {
-		return true
-	}
 	if s.sealed && !leftOut {
-		return false
+		return c.sameHidden(a, b)
 	}
 	path := strings.Join(c.path, ".")
 	if f.inline {
 		path = strings.TrimPrefix(path+"."+f.name, ".")
 	}
-	if !a.IsZero() && !slices.Contains(c.Hidden, path) && !slices.Contains(c.omitted, path) {
+	if !a.IsZero() && !slices.Contains(c.Hidden, path) && !slices.Contains(c.omitted, path) && !c.sameHidden(a, b) {
 		c.Hidden = append(c.Hidden, path)
+	}
+	return true
+}
+
+func (c *comparison) sameHidden(a, b reflect.Value) bool {
+	if c.inHidden == nil {
+		c.inHidden = &comparison{strict: true}
+	}
+	if !c.inHidden.same(a, b) {
+		c.inHidden = nil // it has taken what it visited for equal
+		return false
 	}
 	return true
 }

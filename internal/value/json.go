@@ -3,8 +3,11 @@ package value
 import (
 	"encoding/json"
 	"errors"
+	"math"
 	"reflect"
+	"slices"
 	"strconv"
+	"strings"
 
 	json2 "github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
@@ -39,7 +42,7 @@ func (*JSON[V]) SchemaName() Name {
 }
 
 type jsonForm struct {
-	options json2.Options
+	options json2.Options // nil if only encoding/json can read the type
 	binary  binaryForm
 }
 
@@ -48,7 +51,9 @@ var likeEncodingJSON = json2.JoinOptions(json1.DefaultOptionsV1(), json1.ReportE
 
 func newJSON(t reflect.Type) jsonForm {
 	f := jsonForm{likeEncodingJSON, newBinary(t)}
-	if reaches(t, func(t reflect.Type) bool { return t.Kind() == reflect.Interface || t == reflect.TypeFor[json.Number]() }) {
+	if reaches(t, hasNewTagOption) {
+		f.options = nil
+	} else if reaches(t, func(t reflect.Type) bool { return t.Kind() == reflect.Interface || t == reflect.TypeFor[json.Number]() }) {
 		f.options = json2.JoinOptions(f.options, json2.WithUnmarshalers(json2.JoinUnmarshalers(
 			json2.UnmarshalFromFunc(decodeLargeInteger),
 			json2.UnmarshalFunc(func(data []byte, n *json.Number) error { return json.Unmarshal(data, n) }),
@@ -57,7 +62,16 @@ func newJSON(t reflect.Type) jsonForm {
 	return f
 }
 
-// decodeLargeInteger puts a number in an interface as a float64, unless that would round an integer.
+// hasNewTagOption reports whether a struct has a tag that encoding/json ignores, and the faster library might not.
+func hasNewTagOption(t reflect.Type) bool {
+	return slices.ContainsFunc(shapeOf(t).fields, func(f field) bool {
+		return slices.ContainsFunc(strings.Split(t.Field(f.index).Tag.Get("json"), ",")[1:], func(option string) bool {
+			return !slices.Contains([]string{"", "omitempty", "omitzero", "string"}, option)
+		})
+	})
+}
+
+// decodeLargeInteger puts a number in an interface as a float64, unless it is an integer over 2⁵³.
 func decodeLargeInteger(d *jsontext.Decoder, into *any) error {
 	if d.PeekKind() != '0' {
 		return errors.ErrUnsupported
@@ -69,7 +83,7 @@ func decodeLargeInteger(d *jsontext.Decoder, into *any) error {
 	text := string(token)
 	f, err := strconv.ParseFloat(text, 64)
 	*into = f
-	if len(text) > 15 && strconv.FormatFloat(f, 'f', 0, 64) != text {
+	if math.Abs(f) >= maxExactFloat {
 		if n, err := strconv.ParseInt(text, 10, 64); err == nil {
 			*into = n
 		} else if n, err := strconv.ParseUint(text, 10, 64); err == nil {
@@ -89,7 +103,7 @@ func (f *jsonForm) encode(v reflect.Value, omitted []string) ([]byte, Loss, erro
 		if err != nil {
 			return nil, Loss{}, err
 		}
-		return data, compare(v, cached.Elem(), omitted), nil
+		return data, (&comparison{omitted: omitted}).run(v, cached.Elem()), nil
 	}
 	data, loss, err := verify(json.Marshal(v.Addr().Interface()))
 	if err != nil || loss.Changed {
@@ -104,7 +118,7 @@ func (f *jsonForm) decode(data []byte, into any) error {
 	if len(data) > 0 && data[0] == binaryMark {
 		return f.binary.decode(data, reflect.ValueOf(into).Elem())
 	}
-	if json2.Unmarshal(data, into, f.options) == nil {
+	if f.options != nil && json2.Unmarshal(data, into, f.options) == nil {
 		return nil
 	}
 	// The faster library refuses some types and tags that encoding/json lets pass.

@@ -19,7 +19,9 @@ type shape struct {
 	sealed bool
 	// encodesItself says that it has a MarshalJSON or a MarshalText.
 	encodesItself bool
-	// equal, if set, is the type's own Equal or Cmp. Both values must be addressable.
+	// isTime says that it is time.Time, or is defined as that.
+	isTime bool
+	// equal, if set, is the Equal or Cmp of a type that encodes itself. Both values must be addressable.
 	equal func(a, b reflect.Value) bool
 }
 
@@ -27,7 +29,8 @@ type field struct {
 	index  int
 	name   string
 	typ    reflect.Type
-	hidden bool // it is unexported, or tagged "-"
+	hidden bool // it is unexported, or tagged json:"-"
+	tagged bool // it is tagged "-" for some other codec
 	inline bool // it is an embedded struct, whose fields count as the outer one's
 }
 
@@ -40,29 +43,39 @@ func shapeOf(t reflect.Type) *shape {
 	if known, ok := shapes.Load(t); ok {
 		return known.(*shape)
 	}
-	pointer := reflect.PointerTo(t)
-	s := &shape{
-		encodesItself: pointer.Implements(reflect.TypeFor[json.Marshaler]()) || pointer.Implements(reflect.TypeFor[encoding.TextMarshaler]()),
-	}
+	s := &shape{encodesItself: encodesItself(t), isTime: t.Kind() == reflect.Struct && t.ConvertibleTo(timeType)}
+	exported := false
 	if t.Kind() == reflect.Struct {
-		exported := false
 		for f := range t.Fields() {
 			if isBookkeeping(f) {
 				continue
 			}
+			shown := f.IsExported()
 			inline := f.Anonymous && indirect(f.Type).Kind() == reflect.Struct
-			// An unexported struct still shows its exported fields when it is embedded.
-			shown := f.IsExported() || inline && slices.ContainsFunc(reflect.VisibleFields(indirect(f.Type)), reflect.StructField.IsExported)
+			if inline && (!shown || !encodesItself(indirect(f.Type)) && f.Tag.Get("json") == "") {
+				// Its fields are the outer struct's, exported or not, whatever its own name.
+				shown = slices.ContainsFunc(reflect.VisibleFields(indirect(f.Type)), reflect.StructField.IsExported)
+			}
 			exported = exported || shown
-			s.fields = append(s.fields, field{f.Index[0], f.Name, f.Type, !shown || isTaggedOut(f.Tag), inline && shown})
+			s.fields = append(s.fields, field{f.Index[0], f.Name, f.Type, !shown || f.Tag.Get("json") == "-", isTaggedOut(f.Tag), inline && shown})
 		}
 		s.sealed = len(s.fields) > 0 && !exported
-		if !exported { // otherwise the method may compare only an id
-			s.equal = equalMethod(t)
-		}
+	}
+	if s.encodesItself && !exported { // otherwise the method may compare only an id
+		s.equal = equalMethod(t)
 	}
 	shapes.Store(t, s)
 	return s
+}
+
+func encodesItself(t reflect.Type) bool {
+	pointer := reflect.PointerTo(t)
+	return pointer.Implements(reflect.TypeFor[json.Marshaler]()) || pointer.Implements(reflect.TypeFor[encoding.TextMarshaler]())
+}
+
+func asTime(v reflect.Value) time.Time {
+	t, _ := reflect.TypeAssert[time.Time](v.Convert(timeType))
+	return t
 }
 
 func indirect(t reflect.Type) reflect.Type {
@@ -99,6 +112,7 @@ func equalMethod(t reflect.Type) func(a, b reflect.Value) bool {
 		}
 		if kind := method.Type.Out(0).Kind(); kind == reflect.Bool || kind == reflect.Int {
 			return func(a, b reflect.Value) bool {
+				defer func() { _ = recover() }() // b may be a zero value that the method never expected
 				if method.Type.In(1) != t {
 					b = b.Addr()
 				}

@@ -173,7 +173,7 @@ func TestTheBinaryFormOfAnotherTypeIsRefused(t *testing.T) {
 	if got, err := NewJSON[renamed]().Unmarshal(data); err == nil {
 		t.Errorf("read %v", got.pence)
 	}
-	for size := range len(data) {
+	for size := range data {
 		if got, err := NewJSON[money]().Unmarshal(data[:size]); err == nil {
 			t.Errorf("read %v from %d bytes", got, size)
 		}
