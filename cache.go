@@ -64,6 +64,8 @@ func (c *Cache[K, V]) start(s *scope.Scope, ownStore bool) {
 	}
 	if cfg.KeyText != nil {
 		c.encodeKey = func(key K) (string, error) { return cfg.KeyText(key), nil }
+	} else if doubt, _ := keytext.Check[K](); doubt != nil {
+		s.Report("different keys may share an entry", doubt)
 	}
 	c.spareReads.New = func() any { return new(read[K, V]) }
 	rules := trust.Config{Schema: cfg.schema(), Source: cfg.Source, MaxStaleness: cfg.MaxStaleness, StaleIfError: cfg.StaleIfError}

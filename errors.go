@@ -59,12 +59,12 @@ func (notFound) Error() string { return "seawall: not found" }
 
 // Is knows pgx's error by what it wraps and says, so as not to import it.
 func (notFound) Is(target error) bool {
-	return target == sql.ErrNoRows || errors.Is(target, sql.ErrNoRows) && target.Error() == "no rows in result set" //nolint:errorlint // the sentinel itself
+	return target == sql.ErrNoRows || errors.Is(target, sql.ErrNoRows) && target.Error() == "no rows in result set"
 }
 
 // Unshared marks a loader's error as its own caller's alone, as when that caller's credentials were refused.
 // Other readers who were waiting for the load then load for themselves, and the origin's breaker does not
-// count it. The result wraps err, and is nil if err is.
+// count it. An absence that is marked so is not cached. The result wraps err, and is nil if err is.
 func Unshared(err error) error {
 	if err == nil {
 		return nil

@@ -114,7 +114,7 @@ func TestErrNotFoundMatchesTheDriversErrors(t *testing.T) {
 	for target, want := range map[error]bool{
 		sql.ErrNoRows: true, pgx.ErrNoRows: true, sql.ErrTxDone: false, fmt.Errorf("no such user: %w", sql.ErrNoRows): false,
 	} {
-		equal(t, "matches "+target.Error(), errors.Is(seawall.ErrNotFound, target), want)
+		equal(t, "matches "+target.Error(), errors.Is(fmt.Errorf("%w", seawall.ErrNotFound), target), want)
 	}
 }
 
@@ -122,5 +122,56 @@ func wantText(t testing.TB, err error, text string) {
 	t.Helper()
 	if err == nil || !strings.Contains(err.Error(), text) {
 		t.Fatalf("got %v, want an error with %q", err, text)
+	}
+}
+
+type ownerKey struct {
+	Kind string // "user" or "team"
+	ID   int
+}
+
+func (k ownerKey) MarshalText() ([]byte, error) {
+	if k.Kind == "team" {
+		return fmt.Appendf(nil, "t%d", k.ID), nil
+	}
+	return fmt.Appendf(nil, "u%d", k.ID), nil
+}
+
+func TestMarshalTextThatMayBeSoundIsOnlyWarnedOf(t *testing.T) {
+	var log logBook
+	open(t, seawall.Config[ownerKey, int]{Name: "k", TTL: time.Hour, Logger: log.logger()})
+	equal(t, "warnings", log.count("seems to leave out its field Kind"), 1)
+}
+
+func TestUnsharedAbsenceIsNotCached(t *testing.T) {
+	c := open(t, seawall.Config[int, int]{Name: "k", TTL: time.Hour, Load: func(ctx context.Context, _ int) (int, error) {
+		if ctx.Value(tenantKey{}) == nil {
+			return 0, seawall.Unshared(fmt.Errorf("no session: %w", sql.ErrNoRows))
+		}
+		return 1, nil
+	}})
+	_, _ = c.Get(t.Context(), 1)
+	if _, err := c.Get(asTenantOf(t.Context(), 1), 1); err != nil {
+		t.Errorf("another caller got %v", err)
+	}
+}
+
+func TestLoaderThatReturnsItsWholeTableGivesNoLookalike(t *testing.T) {
+	c := open(t, seawall.Config[string, string]{Name: "k", TTL: time.Hour, LoadMany: func(context.Context, []string) (map[string]string, error) {
+		return map[string]string{"aB3x": "ann's link", "zzzz": "bob's link"}, nil
+	}})
+	if got, err := c.Get(t.Context(), "Ab3X"); !errors.Is(err, seawall.ErrNotFound) {
+		t.Errorf("an absent key gave %q, %v", got, err)
+	}
+}
+
+func TestBatchWithTwoSpellingsOfOneRowCachesNoAbsence(t *testing.T) {
+	c := open(t, seawall.Config[string, int]{Name: "k", TTL: time.Hour, LoadMany: func(context.Context, []string) (map[string]int, error) {
+		return map[string]int{"Ann": 1}, nil // as a case-insensitive column answers either spelling
+	}})
+	_, err := c.GetMany(t.Context(), []string{"Ann", "ann"})
+	check(t, err)
+	if _, err := c.Get(t.Context(), "ann"); err != nil {
+		t.Errorf("got %v; without the batch before it, this read finds the row", err)
 	}
 }

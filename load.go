@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"reflect"
 	"runtime/debug"
 	"slices"
 	"strconv"
@@ -103,7 +104,7 @@ func (l *loader[K, V]) query(ctx context.Context, funcs loadFuncs[K, V], keys []
 		}
 	}
 	switch {
-	case err == nil, !errors.Is(err, sql.ErrNoRows) && (l.cfg.IsNotFound == nil || !l.cfg.IsNotFound(err)): // ErrNotFound matches it
+	case err == nil, gate.IsUnshared(err), !errors.Is(err, sql.ErrNoRows) && (l.cfg.IsNotFound == nil || !l.cfg.IsNotFound(err)): // ErrNotFound matches it
 		return err
 	case errors.Is(err, context.Canceled), errors.Is(err, context.DeadlineExceeded):
 		return opaque("seawall: the load was cut short", err)
@@ -123,7 +124,11 @@ func (l *loader[K, V]) match(keys []K, values map[K]V, rows []flight.Row) error 
 			matched++
 		}
 	}
-	if matched == len(keys) || matched == len(values) {
+	if matched == len(keys) {
+		return nil
+	}
+	defer l.doubtOtherSpellings(keys, rows)
+	if matched == len(values) {
 		return nil
 	}
 	// Another spelling may have the same text, as when KeyText folds case.
@@ -146,7 +151,7 @@ func (l *loader[K, V]) match(keys []K, values map[K]V, rows []flight.Row) error 
 	l.engine.ReportOnce("", "LoadMany's absences are settled key by key", errUnaskedKey)
 	if len(keys) == 1 {
 		for other, value := range unasked {
-			if keytext.Resembles(text, other) {
+			if len(unasked) == 1 && keytext.Loose(text) == keytext.Loose(other) {
 				rows[0].Value, rows[0].Found = value, true
 				return nil
 			}
@@ -161,8 +166,24 @@ func (l *loader[K, V]) match(keys []K, values map[K]V, rows []flight.Row) error 
 	return nil
 }
 
-var errUnaskedKey = errors.New("it returned a key that it was not asked for: the database may spell a key differently, " +
-	"through padding or a collation; return each row under the key that was asked for")
+// doubtOtherSpellings is for a batch with two spellings of one key, of which the map can have only the row's own.
+func (l *loader[K, V]) doubtOtherSpellings(keys []K, rows []flight.Row) {
+	if zero := reflect.ValueOf(new(K)).Elem(); l.cfg.KeyText == nil && (zero.CanInt() || zero.CanUint()) {
+		return
+	}
+	loose, found := make([]string, len(keys)), map[string]bool{}
+	for i, key := range keys {
+		text, _ := l.encodeKey(key)
+		loose[i] = keytext.Loose(text)
+		found[loose[i]] = found[loose[i]] || rows[i].Found
+	}
+	for i := range rows {
+		rows[i].Doubted = rows[i].Doubted || !rows[i].Found && found[loose[i]]
+	}
+}
+
+var errUnaskedKey = errors.New("it returned a key that it was not asked for: it may leave a field of the key unset, or the database " +
+	"may spell a key differently, through padding or a collation; return each row under the key that was asked for")
 
 // encode makes a row ready to be stored, or leaves its TTL zero if it is not to be.
 func (l *loader[K, V]) encode(key K, row *flight.Row) {
@@ -192,7 +213,7 @@ func (l *loader[K, V]) encodeValue(v V, row *flight.Row) bool {
 	const uncached = "a value is returned but not cached"
 	payload, loss, err := value.Encode(l.cfg.Codec, v, l.cfg.OmittedFields)
 	if err == nil && loss.Changed {
-		row.Lost = []string{loss.Path}
+		row.Lost, row.Unshared = []string{loss.Path}, l.cfg.Clone == nil
 		l.engine.ReportOnce(loss.Path, uncached, value.ChangedError[V](loss.Path))
 		return false
 	}

@@ -81,7 +81,7 @@ func (g *Group) TakeResult(ctx context.Context, f *Flight, c *Caller) (o *Outcom
 	switch {
 	case o.skipped:
 		return nil, false, nil
-	case gate.IsUnshared(o.Err) && !c.started:
+	case !c.started && (o.Unshared || gate.IsUnshared(o.Err)):
 		c.alone = true
 		return nil, false, nil
 	case o.Err != nil:

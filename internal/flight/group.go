@@ -71,6 +71,8 @@ type Row struct {
 	Doubted bool
 	// Lost names what an entry can't hold of the value, if there is anything.
 	Lost []string
+	// Unshared says that no copy can be made of Value, which is only for the caller who started the load.
+	Unshared bool
 }
 
 // A Loader is the typed side of a cache.
@@ -123,7 +125,7 @@ type Caller struct {
 
 	began, looked stamp
 	started       bool // the flight that it last joined is its own
-	alone         bool // it has been given another caller's error, and joins no more flights
+	alone         bool // it has met another caller's error or value, and joins no more flights
 }
 
 // A Flight is this process's one attempt at a key, which every caller that misses it shares.

@@ -125,16 +125,21 @@ func keyParts[K comparable]() ([]part, error) {
 	return partsOf(reflect.TypeFor[K](), nil, fmt.Sprint("the key type ", reflect.TypeFor[K]()))
 }
 
-// Check returns why K has no standard text, or one that different keys could share.
-func Check[K comparable]() error {
+// Check returns why K has no standard text, or one that different keys could share. Where that is only likely, it
+// returns a doubt instead.
+func Check[K comparable]() (doubt, err error) {
 	parts, err := keyParts[K]()
 	for _, p := range parts {
-		if field := ignoredField(p.typ); field != "" {
-			return fmt.Errorf("the MarshalText of %v leaves out its field %s, so that different keys would share an entry; "+
+		switch field, sure := ignoredField(p.typ); {
+		case sure:
+			return nil, fmt.Errorf("the MarshalText of %v leaves out its field %s, so that different keys would share an entry; "+
 				"if that method comes from an embedded field, giving the field a name mends it too", p.typ, field)
+		case field != "":
+			doubt = fmt.Errorf("the MarshalText of %v seems to leave out its field %s; make sure that it tells all keys apart, "+
+				"and set Config.KeyText to say so", p.typ, field)
 		}
 	}
-	return err
+	return doubt, err
 }
 
 // Encoder returns the standard encoding of K, or nil if it has none.

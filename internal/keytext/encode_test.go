@@ -1,6 +1,7 @@
 package keytext_test
 
 import (
+	"errors"
 	"fmt"
 	"net/netip"
 	"strings"
@@ -70,33 +71,77 @@ func TestNoTwoKeysHaveOneText(t *testing.T) {
 	})
 }
 
+func refusal[K comparable]() error {
+	_, err := keytext.Check[K]()
+	return err
+}
+
+// currency has no text for a made-up value.
+type currency string
+
+func (c currency) MarshalText() ([]byte, error) {
+	if len(c) != 3 {
+		return nil, errors.New("no currency")
+	}
+	return []byte(c), nil
+}
+
+type owner struct {
+	Kind string
+	ID   int
+}
+
+func (o owner) MarshalText() ([]byte, error) { return fmt.Append(nil, o.Kind == "team", o.ID), nil }
+
+type customerOf struct {
+	uuid.UUID
+	ID int
+}
+
+func (c customerOf) MarshalText() ([]byte, error) { return fmt.Append(nil, c.UUID, "/", c.ID), nil }
+
+func TestAStringThatMayBeComparedWithWordsIsOnlyDoubted(t *testing.T) {
+	if doubt, err := keytext.Check[owner](); err != nil || doubt == nil || !strings.Contains(doubt.Error(), "field Kind") {
+		t.Errorf("got the doubt %v and the error %v", doubt, err)
+	}
+}
+
 func TestATypeWhoseKeysCouldShareATextIsRefused(t *testing.T) {
 	type stamped struct {
 		time.Time
-		shop string
+		Shop string
 	}
 	for want, err := range map[string]error{
-		"field CustomerID": keytext.Check[struct {
+		"field CustomerID": refusal[struct {
 			uuid.UUID
 			CustomerID int
 		}](),
-		"field shop": keytext.Check[stamped](),
-		"field Port": keytext.Check[struct {
+		"field Product": refusal[struct {
+			currency
+			Product int
+		}](),
+		"field From": refusal[struct {
+			uuid.UUID
+			From netip.Addr
+		}](),
+		"stamped leaves out its field Shop": refusal[stamped](),
+		"field Port": refusal[struct {
 			netip.Addr
 			Port uint16
 		}](),
-		"stamped leaves out":     keytext.Check[struct{ When stamped }](),
-		"field Shop":             keytext.Check[*forgetful](),
-		"field Price of the key": keytext.Check[struct{ Price float64 }](),
-		"field ID of the key":    keytext.Check[struct{ ID *uuid.UUID }](),
+		"stamped leaves out":     refusal[struct{ When stamped }](),
+		"field Shop":             refusal[*forgetful](),
+		"field Price of the key": refusal[struct{ Price float64 }](),
+		"field ID of the key":    refusal[struct{ ID *uuid.UUID }](),
 	} {
 		if err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want an error with %q", err, want)
 		}
 	}
 	for i, err := range []error{
-		keytext.Check[uuid.UUID](), keytext.Check[time.Time](), keytext.Check[netip.Prefix](), keytext.Check[netip.AddrPort](),
-		keytext.Check[struct{ uuid.UUID }](), keytext.Check[uuid.NullUUID](), keytext.Check[pair](), keytext.Check[union](), keytext.Check[orderKey](),
+		refusal[uuid.UUID](), refusal[time.Time](), refusal[netip.Prefix](), refusal[netip.AddrPort](),
+		refusal[struct{ uuid.UUID }](), refusal[uuid.NullUUID](), refusal[pair](), refusal[union](), refusal[orderKey](),
+		refusal[customerOf](),
 	} {
 		if err != nil {
 			t.Errorf("type %d: %v", i, err)

@@ -93,12 +93,12 @@ func Spellings(columns []string, separator string) []string {
 	return texts
 }
 
-// Resembles reports whether a database could take two texts for one key, through padding or a collation.
-func Resembles(a, b string) bool {
-	loose := func(text string) string {
-		fold := transform.Chain(norm.NFKD, runes.Remove(runes.In(unicode.Mn)), cases.Fold())
-		text, _, _ = transform.String(fold, strings.ReplaceAll(text, " ", ""))
-		return text
+// Loose returns a text that is the same for those that a database could take for one key, through padding or a collation.
+func Loose(text string) string {
+	text = strings.ReplaceAll(text, " ", "")
+	if !strings.ContainsFunc(text, func(r rune) bool { return r > unicode.MaxASCII }) {
+		return strings.ToLower(text)
 	}
-	return loose(a) == loose(b)
+	text, _, _ = transform.String(transform.Chain(norm.NFKD, runes.Remove(runes.In(unicode.Mn)), cases.Fold()), text)
+	return text
 }

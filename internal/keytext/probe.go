@@ -2,6 +2,7 @@ package keytext
 
 import (
 	"reflect"
+	"slices"
 	"strconv"
 	"time"
 )
@@ -10,33 +11,50 @@ import (
 const samples = 4
 
 // ignoredField returns a field of a struct that makes no difference to its MarshalText, or "". Reflection can't
-// tell an embedded type's method from the struct's own, so it tries the method on made-up keys.
-func ignoredField(t reflect.Type) string {
+// tell an embedded type's method from the struct's own, so it tries the method on made-up keys. It is not sure of a
+// string, which the method may compare with words that no made-up key has.
+func ignoredField(t reflect.Type) (name string, sure bool) {
 	if t.Kind() == reflect.Pointer {
 		t = t.Elem()
 	}
 	if t.Kind() != reflect.Struct || !reflect.PointerTo(t).Implements(marshalerType) || !canMakeUp(t) {
-		return ""
+		return "", false
 	}
-	var ignored string
-	someShows := false
-	for f := range t.Fields() {
-		if f.Name == "_" || f.Type.Size() == 0 {
-			continue
+	fields := slices.DeleteFunc(slices.Collect(t.Fields()), func(f reflect.StructField) bool { return f.Name == "_" || f.Type.Size() == 0 })
+	if i := slices.IndexFunc(fields, func(f reflect.StructField) bool { return hasTextOf(t, f) }); i >= 0 {
+		if len(fields) == 1 {
+			return ignoredField(fields[0].Type)
 		}
+		return slices.Delete(fields, i, i+1)[0].Name, true
+	}
+	someShows := false
+	for _, f := range fields {
 		shows, tried := probe(t, f.Index[0])
-		// An embedded type that can't be made up still has the text, if it has the method.
-		someShows = someShows || shows || f.Anonymous && reflect.PointerTo(f.Type).Implements(marshalerType)
-		if inner := ignoredField(f.Type); f.Anonymous && inner != "" {
-			return inner
-		} else if tried && !shows && ignored == "" {
-			ignored = f.Name
+		someShows = someShows || shows
+		if tried && !shows && !sure {
+			name, sure = f.Name, f.Type.Kind() != reflect.String
 		}
 	}
 	if !someShows {
-		return "" // it prints one thing for all the keys that it finds invalid
+		return "", false // it prints one thing for all the keys that it finds invalid
 	}
-	return ignored
+	return name, sure
+}
+
+// hasTextOf reports whether a struct's text, or its failure, is always that of an embedded field.
+func hasTextOf(t reflect.Type, f reflect.StructField) bool {
+	if !f.Anonymous || !f.Type.Implements(marshalerType) && !reflect.PointerTo(f.Type).Implements(marshalerType) {
+		return false
+	}
+	for n := range samples {
+		key := reflect.New(t).Elem()
+		makeUp(key, n)
+		whole, wholeOK := tryMarshal(key)
+		if part, ok := tryMarshal(exposed(key.Field(f.Index[0]))); part != whole || ok != wholeOK {
+			return false
+		}
+	}
+	return true
 }
 
 // probe reports whether changing one field ever changed the text, and whether it could tell.
