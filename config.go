@@ -137,6 +137,7 @@ type Config[K comparable, V any] struct {
 	Codec Codec[V]
 
 	// OmittedFields names the fields that hits are meant to lack, such as "Password" or "Owner.token".
+	// They are left out of the check of each value, not out of the store: for that, tag them json:"-".
 	// Any other field that is hidden from the codec is reported once, when it first holds data.
 	OmittedFields []string
 

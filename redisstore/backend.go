@@ -43,6 +43,7 @@ type backend struct {
 	routable  atomic.Bool // the cluster client knows its slots, so routing a key does no I/O
 	following atomic.Bool
 	warnMute  sync.Once
+	warnLua   sync.Once
 	remap     chan struct{}
 	listeners atomic.Pointer[[]store.Listener]
 

@@ -82,6 +82,9 @@ func (b *backend) Acquire(ctx context.Context, cache string, claims []store.Clai
 		switch {
 		case r.err != nil:
 			grants[i].Err = r.err
+			if refused, ok := errors.AsType[*refusal](r.err); ok && missingLuaLibrary.MatchString(refused.text) {
+				b.warnLua.Do(func() { b.cfg.Logger.Error("seawall: nothing can be cached", "error", refused) }) // a read returns no error of the store's
+			}
 		case r.body[0] == 0:
 			grants[i].Err = &refusal{r.body[1:]}
 		default:

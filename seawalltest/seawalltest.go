@@ -68,6 +68,9 @@ func (s *Store) Outage() (end func()) {
 // data and is not among cfg.OmittedFields. Of cfg it reads only that and Codec.
 func CheckCodec[K comparable, V any](t testing.TB, cfg seawall.Config[K, V], values ...V) {
 	t.Helper()
+	if len(values) == 0 {
+		t.Error("CheckCodec was given no value to check")
+	}
 	if cfg.Codec == nil {
 		cfg.Codec = value.NewJSON[V]()
 	}

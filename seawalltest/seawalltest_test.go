@@ -26,7 +26,7 @@ func (r *recorder) Errorf(format string, args ...any) {
 }
 
 func (r *recorder) want(texts ...string) {
-	r.TB.Helper()
+	r.Helper()
 	if !slices.EqualFunc(r.failures, texts, strings.Contains) {
 		r.TB.Errorf("got the failures %q, want %q", r.failures, texts)
 	}

@@ -2,6 +2,7 @@ package manual
 
 import (
 	"context"
+	"log/slog"
 	"strings"
 	"testing"
 
@@ -49,10 +50,18 @@ func TestRename(t *testing.T) {
 	seawalltest.CheckCodec(t, seawall.Config[int64, Product]{}, Product{Name: "desk"})
 }
 
+type logLines chan string
+
+func (l logLines) Write(p []byte) (int, error) {
+	l <- string(p)
+	return len(p), nil
+}
+
 func TestErrorOnMiniredisPointsToSeawalltest(t *testing.T) {
 	client := redis.NewClient(&redis.Options{Addr: miniredis.RunT(t).Addr()})
 	defer client.Close()
-	store, err := redisstore.New(client, redisstore.Config{})
+	logged := make(logLines, 100)
+	store, err := redisstore.New(client, redisstore.Config{Logger: slog.New(slog.NewTextHandler(logged, &slog.HandlerOptions{Level: slog.LevelError}))})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -60,6 +69,9 @@ func TestErrorOnMiniredisPointsToSeawalltest(t *testing.T) {
 	products := newShop(t, store).products
 	if _, err := products.Get(t.Context(), 42); err != nil {
 		t.Errorf("the read failed: %v", err)
+	}
+	if len(logged) != 1 || !strings.Contains(<-logged, "seawalltest") {
+		t.Error("the read did not log that nothing can be cached")
 	}
 	err = products.Invalidate(t.Context(), 42)
 	if err == nil || !strings.Contains(err.Error(), "miniredis") || !strings.Contains(err.Error(), "seawalltest") {

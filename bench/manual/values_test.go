@@ -19,7 +19,7 @@ type Customer struct{ Name string }
 
 var errForbidden = errors.New("forbidden")
 
-func queryAsTenant(context.Context, int64) (Customer, error) { return Customer{}, errForbidden }
+func queryAsCaller(context.Context, int, int64) (Customer, error) { return Customer{}, errForbidden }
 
 func TestTenantExample(t *testing.T) {
 	store := seawalltest.NewStore(t)
@@ -31,7 +31,7 @@ func TestTenantExample(t *testing.T) {
 	customers, err := seawall.New(seawall.Config[customerKey, Customer]{
 		Name: "customer", TTL: time.Hour, Store: store,
 		Load: func(ctx context.Context, key customerKey) (Customer, error) {
-			customer, err := queryAsTenant(ctx, key.ID) // takes the tenant from ctx
+			customer, err := queryAsCaller(ctx, key.Store, key.ID) // with the credentials in ctx
 			if errors.Is(err, errForbidden) {
 				return customer, seawall.Unshared(err)
 			}
