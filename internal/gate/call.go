@@ -9,6 +9,7 @@ import (
 
 	"github.com/sony/gobreaker/v2"
 
+	"github.com/seawall-go/seawall/internal/base/async"
 	"github.com/seawall-go/seawall/internal/scope"
 	"github.com/seawall-go/seawall/internal/store"
 )
@@ -80,6 +81,7 @@ func (s *Slot) Run(caller context.Context, cache *scope.Scope, call Call) (err e
 	}
 	returned := make(chan error, 1)
 	go func() {
+		async.GrowStack()
 		err := errGoexit
 		defer func() {
 			noteTimeout() // before the slot goes to one who has queued through it

@@ -44,13 +44,16 @@ func (*JSON[V]) SchemaName() Name {
 type jsonForm struct {
 	options json2.Options // nil if only encoding/json can read the type
 	binary  binaryForm
+
+	plain, hasTime bool // see plain.go
 }
 
 // encoding/json checks the whole text before it decodes any, which takes a third of the time and only orders its errors.
 var likeEncodingJSON = json2.JoinOptions(json1.DefaultOptionsV1(), json1.ReportErrorsWithLegacySemantics(false))
 
 func newJSON(t reflect.Type) jsonForm {
-	f := jsonForm{likeEncodingJSON, newBinary(t)}
+	f := jsonForm{options: likeEncodingJSON, binary: newBinary(t), plain: isPlain(t, map[reflect.Type]bool{})}
+	f.hasTime = reaches(t, func(t reflect.Type) bool { return t == timeType })
 	if reaches(t, hasNewTagOption) {
 		f.options = nil
 	} else if reaches(t, func(t reflect.Type) bool { return t.Kind() == reflect.Interface || t == reflect.TypeFor[json.Number]() }) {
@@ -105,7 +108,11 @@ func (f *jsonForm) encode(v reflect.Value, omitted []string) ([]byte, Loss, erro
 		}
 		return data, (&comparison{omitted: omitted}).run(v, cached.Elem()), nil
 	}
-	data, loss, err := verify(json.Marshal(v.Addr().Interface()))
+	data, err := json.Marshal(v.Addr().Interface())
+	if err == nil && f.plain && f.survives(v, data) {
+		return data, Loss{}, nil
+	}
+	data, loss, err := verify(data, err)
 	if err != nil || loss.Changed {
 		if whole, loss, err := verify(f.binary.encode(v)); err == nil {
 			return whole, loss, nil

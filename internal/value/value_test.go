@@ -159,6 +159,35 @@ func TestHarmlessDifferencesAreStoredAsPlainJSON(t *testing.T) {
 	}
 }
 
+func TestTheShortcutForPlainTypesMissesNoChange(t *testing.T) {
+	type row struct {
+		Name string `json:"name,omitempty"`
+		Seen []struct{ At *time.Time }
+	}
+	if !NewJSON[[]*row]().plain || !NewJSON[product]().plain {
+		t.Error("an ordinary row is not taken for plain")
+	}
+	inAmsterdam := time.Date(1920, 1, 1, 0, 0, 0, 0, time.FixedZone("AMT", 19*60+32))
+	for _, loaded := range []row{{Name: "caf\xe9"}, {Name: `\ufffd`}, {Seen: []struct{ At *time.Time }{{}, {&inAmsterdam}}}} {
+		data, err := NewJSON[row]().Marshal(loaded)
+		if cached, _ := NewJSON[row]().Unmarshal(data); err != nil || !Equal(&loaded, &cached) {
+			t.Errorf("%+v came back as %+v, %v", loaded, cached, err)
+		}
+	}
+	type twice struct {
+		A int `json:"B"`
+		B int
+	}
+	for i, plain := range []bool{
+		NewJSON[twice]().plain, NewJSON[box[*[]int]]().plain, NewJSON[box[any]]().plain, NewJSON[box[money]]().plain,
+		NewJSON[box[json.Number]]().plain, NewJSON[box[json.RawMessage]]().plain, NewJSON[profile]().plain,
+	} {
+		if plain {
+			t.Errorf("type %d is taken for plain", i)
+		}
+	}
+}
+
 func TestACycleIsAnError(t *testing.T) {
 	loop := &node{}
 	loop.Kids = []*node{loop, loop}
