@@ -19,13 +19,7 @@ const MaxBatch = 100_000
 // Get returns a row, or ErrNotFound. It returns by ctx's deadline, though a load that it started
 // goes on for the sake of other readers.
 func (c *Cache[K, V]) Get(ctx context.Context, key K) (V, error) {
-	if c.local != nil {
-		if kept := c.localHit(key, mono.Now()); kept != nil {
-			return c.valueOf(kept)
-		}
-	}
-	result, err := c.readOne(ctx, key, nil, engine.Options{})
-	return result.Value, err
+	return c.GetOrLoad(ctx, key, nil)
 }
 
 // GetOrLoad is Get with a loader for this call, in place of Config.Load, under the same lease and budget. Readers
@@ -33,8 +27,10 @@ func (c *Cache[K, V]) Get(ctx context.Context, key K) (V, error) {
 // GetOrLoad has returned, to refresh the row, and so must use the context that it is given and nothing else
 // that ends with the request. Config.LoadPrimary, if set, still takes its place when a replica may be behind.
 func (c *Cache[K, V]) GetOrLoad(ctx context.Context, key K, load func(ctx context.Context) (V, error)) (V, error) {
-	if kept := c.localHit(key, mono.Now()); kept != nil {
-		return c.valueOf(kept)
+	if c.local != nil {
+		if kept := c.localHit(key, mono.Now()); kept != nil {
+			return c.valueOf(kept)
+		}
 	}
 	result, err := c.readOne(ctx, key, load, engine.Options{})
 	return result.Value, err

@@ -70,11 +70,6 @@ func (e *Engine) refresh(ctx context.Context, t flight.Target) {
 	}
 }
 
-// withValues returns a context that has a request's values, and ends when the cache closes.
-func (e *Engine) withValues(request context.Context) (context.Context, context.CancelFunc) {
-	return e.UntilClosed(context.WithoutCancel(request))
-}
-
 type refreshQueue struct {
 	work chan struct{}
 
@@ -155,7 +150,7 @@ func (e *Engine) runRefreshes() {
 		if len(targets) == 0 {
 			continue
 		}
-		ctx, cancel := e.withValues(request)
+		ctx, cancel := e.UntilClosed(context.WithoutCancel(request))
 		flights, err := e.Flights.Background(ctx, targets, flight.Refresh, func(f *flight.Flight) { e.refreshed(f.Text, f.Outcome.Err) })
 		cancel()
 		for _, t := range targets {

@@ -164,6 +164,11 @@ func TestTheShortcutForPlainTypesMissesNoChange(t *testing.T) {
 		Name string `json:"name,omitempty"`
 		Seen []struct{ At *time.Time }
 	}
+	type product struct {
+		PriceCents int64 `json:"price_cents"`
+		SKU        string
+		InStock    bool
+	}
 	if !NewJSON[[]*row]().plain || !NewJSON[product]().plain {
 		t.Error("an ordinary row is not taken for plain")
 	}
@@ -207,32 +212,4 @@ func TestTheBinaryFormOfAnotherTypeIsRefused(t *testing.T) {
 			t.Errorf("read %v from %d bytes", got, size)
 		}
 	}
-}
-
-type product struct {
-	ID          int64  `json:"id"`
-	Version     int64  `json:"version"`
-	SKU         string `json:"sku"`
-	Name        string `json:"name"`
-	Description string `json:"description"`
-	PriceCents  int64  `json:"price_cents"`
-	InStock     bool   `json:"in_stock"`
-}
-
-func BenchmarkDecode(b *testing.B) {
-	v := product{10000123, 0, "KT-2041-STEEL", "Stovetop kettle, 1.7 l", "Brushed steel, with a whistle and a handle that stays cool.", 1234, true}
-	for name, codec := range map[string]Codec[product]{"json": NewJSON[product](), "binary": NewBinary[product]()} {
-		data, _ := codec.Marshal(v)
-		b.Run(name, func(b *testing.B) {
-			for b.Loop() {
-				_, _ = codec.Unmarshal(data)
-			}
-		})
-	}
-	data, _ := json.Marshal(v)
-	b.Run("std", func(b *testing.B) {
-		for b.Loop() {
-			_ = json.Unmarshal(data, new(product))
-		}
-	})
 }
