@@ -17,6 +17,7 @@ const (
 	FreshAfterInvalidate Promise = "fresh after invalidate"
 	ReadsOwnWrites       Promise = "a process reads its own writes"
 	ExactGetFresh        Promise = "GetFresh is exact"
+	StrictReads          Promise = "strict reads are never behind a commit"
 	OnlyCommitted        Promise = "only committed rows are read"
 	OneLoad              Promise = "one load"
 	BudgetHolds          Promise = "the budget holds"

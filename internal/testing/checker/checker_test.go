@@ -103,6 +103,7 @@ func TestEachViolationIsCaught(t *testing.T) {
 			"after a failed invalidation": {own},
 			"from the local tier":         {own, justAcked, local},
 		},
+		StrictReads:   {"a commit that is not yet invalidated": {func(s *scene) { s.cache.Strict = true }}},
 		ExactGetFresh: {"an old value": {fresh}, "in a rollback": {fresh, rollback}},
 		OnlyCommitted: {
 			"a version never written":  {func(s *scene) { s.read.Version = 3 }},

@@ -40,6 +40,7 @@ type History struct {
 // A Cache is what a cache's configuration means for the promises.
 type Cache struct {
 	Local, StaleIfError bool
+	Strict              bool
 	MaxStaleness        time.Duration
 	// Replicas says that Load reads a replica, and FloorOnly that there is no LoadPrimary beside it.
 	Replicas, FloorOnly bool

@@ -81,10 +81,13 @@ type debt struct {
 	since   Time
 }
 
-func (c *checker) debts(r *Read, w *Write) [5]debt {
-	var exact, own, recovered, bounded Time
+func (c *checker) debts(r *Read, w *Write) [6]debt {
+	var exact, strict, own, recovered, bounded Time
 	if r.Source == Fresh {
 		exact = w.Committed
+	}
+	if c.Caches[r.Cache].Strict {
+		strict = w.Committed
 	}
 	if r.Process == w.Process {
 		own = w.Returned
@@ -96,7 +99,7 @@ func (c *checker) debts(r *Read, w *Write) [5]debt {
 		}
 	}
 	return [...]debt{
-		{ExactGetFresh, exact}, {FreshAfterInvalidate, w.Acked}, {ReadsOwnWrites, own},
+		{ExactGetFresh, exact}, {StrictReads, strict}, {FreshAfterInvalidate, w.Acked}, {ReadsOwnWrites, own},
 		{BoundedStaleness, bounded}, {NoLostInvalidation, recovered},
 	}
 }
