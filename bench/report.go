@@ -5,8 +5,8 @@ import (
 	"io"
 	"math"
 	"strings"
-	"unicode/utf8"
 
+	"github.com/seawall-go/seawall/bench/internal/render"
 	"github.com/seawall-go/seawall/internal/base/lists"
 )
 
@@ -73,40 +73,8 @@ type table struct {
 
 func (t *table) add(cells ...string) { t.rows = append(t.rows, cells) }
 
-// markdown pads the columns, so that it also reads well in a terminal.
-func (t table) markdown() string {
-	lines := append([][]string{t.header, make([]string, len(t.header))}, t.rows...)
-	widths := make([]int, len(t.header))
-	for _, cells := range lines {
-		for i, cell := range cells {
-			widths[i] = max(widths[i], utf8.RuneCountInString(cell))
-		}
-	}
-	for i, width := range widths {
-		lines[1][i] = strings.Repeat("-", width)
-	}
-	var text strings.Builder
-	fmt.Fprintf(&text, "### %s\n\n", t.title)
-	if t.note != "" {
-		fmt.Fprintf(&text, "%s\n\n", t.note)
-	}
-	for _, cells := range lines {
-		for i, cell := range cells {
-			fmt.Fprintf(&text, "| %-*s ", widths[i], cell)
-		}
-		text.WriteString("|\n")
-	}
-	return text.String() + "\n"
-}
+func (t table) markdown() string { return render.Table(t.title, t.note, t.header, t.rows) }
 
 func times(ratio float64) string { return fmt.Sprintf("%.2f×", ratio) }
 
-func count(n float64) string {
-	switch {
-	case n >= 1e6:
-		return fmt.Sprintf("%.2fM", n/1e6)
-	case n >= 1e4:
-		return fmt.Sprintf("%.1fk", n/1e3)
-	}
-	return fmt.Sprintf("%.0f", n)
-}
+func count(n float64) string { return render.Count(n) }
