@@ -52,7 +52,7 @@ bench: servers $(RELEASE_DIR)
 
 # See internal/testing/sim.
 soak: servers
-	SEAWALL_SIM_SEEDS=$${SEAWALL_SIM_SEEDS:-10000} go test -count=1 -timeout=1h -v -run PromisesHold ./internal/testing/sim
+	SEAWALL_SIM_SEEDS=$${SEAWALL_SIM_SEEDS:-10000} scripts/simulate -timeout=3h -v
 	SEAWALL_TENANT_TIME=1m SEAWALL_JOIN_READS=1000000 SEAWALL_DEPENDENTS=100000 SEAWALL_TAGS=1000000 \
 		go test -count=1 -timeout=1h -v -run 'RowLevelSecurity|JoinedPages|AnyNumberOfDependents|ExpiredTags' .
 

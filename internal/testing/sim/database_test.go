@@ -4,46 +4,57 @@ import (
 	"context"
 	"errors"
 	"iter"
-	"slices"
+	"strconv"
 	"time"
 
+	"github.com/seawall-go/seawall"
+	"github.com/seawall-go/seawall/internal/store"
+	"github.com/seawall-go/seawall/internal/strict"
 	"github.com/seawall-go/seawall/internal/testing/checker"
 )
 
 var errDatabase = errors.New("the database failed")
 
-// The database is the history's list of writes, and a write's index there is its id in the outbox.
-// The journal's mutex guards all of it.
+// The rows that loaders read are the history's list of writes, so that a replica is only an older view of it.
+// SQLite has the outbox's tables, and decides which transactions commit.
 type database struct {
-	world   *world
-	down    condition
-	pending []int // the outbox
+	world *world
+	down  condition
 }
 
 // commit writes the next version of a row. The replica applies commits in order, each after a lag.
-func (db *database) commit(process, key int, deleted bool, lag time.Duration) (id int, version int64) {
-	db.world.log.record(func(h *checker.History, now checker.Time) {
-		id, version = len(h.Writes), int64(len(h.Writes)+1)
-		w := checker.Write{
-			Process: process, Key: key, Version: version, Deleted: deleted, Outbox: db.world.plan.Relay, Began: now, Committed: now,
+func (db *database) commit(c *change) {
+	w := db.world
+	w.log.record(func(h *checker.History, now checker.Time) {
+		c.id, c.committed = len(h.Writes), true
+		if w.plan.Relays == 0 {
+			c.Version = int64(c.id + 1)
 		}
-		if db.world.plan.Replication != noReplica {
-			w.Replicated = max(now+lag, h.Writes[id-1].Replicated)
+		write := c.Write
+		write.Outbox, write.Began, write.Committed = w.plan.Relays > 0, now, now
+		if w.plan.Replication != noReplica {
+			write.Replicated = max(now+c.lag, h.Writes[c.id-1].Replicated)
 		}
-		if h.Writes = append(h.Writes, w); w.Outbox {
-			db.pending = append(db.pending, id)
+		if h.Writes = append(h.Writes, write); c.disowned {
+			w.fail("a write commits after it was reported as not applied: %v", write)
 		}
 	})
-	return id, version
+	if w.plan.Suspends && w.outage.heldFor() > strict.Validity {
+		w.log.count(suspendedWrites, 1)
+	}
 }
 
-// acknowledge records that the store has a write's invalidation, and takes it out of the outbox.
-func (db *database) acknowledge(id int) {
+// acknowledge records that the store has answered an invalidation. That covers every write of the key which had
+// committed when it was sent, whoever sent it, unless the write needs a higher floor.
+func (db *database) acknowledge(item store.Invalidation, sent checker.Time) {
+	plan := db.world.plan
 	db.world.log.record(func(h *checker.History, now checker.Time) {
-		if h.Writes[id].Acked == 0 {
-			h.Writes[id].Acked = now
+		for i, w := range h.Writes {
+			if w.Acked == 0 && w.Committed != 0 && w.Committed < sent && item.Cache == plan.written() && item.Key == strconv.Itoa(w.Key) &&
+				(plan.Replication != floorOnly || item.Floor.Valid && item.Floor.N >= w.Version) {
+				h.Writes[i].Acked = now
+			}
 		}
-		db.pending = slices.DeleteFunc(db.pending, func(other int) bool { return other == id })
 	})
 }
 
@@ -72,11 +83,21 @@ type session struct {
 	replica bool
 }
 
+type loadBegan struct{}
+
+// noteStart is a strict cache's OnLoad. Its load begins with the try of the lock, which comes before the query.
+func (db *database) noteStart(ctx context.Context, _ seawall.LoadInfo) (context.Context, func(error)) {
+	return context.WithValue(ctx, loadBegan{}, db.world.log.now()), func(error) {}
+}
+
 // query ignores its context while it waits, and then may pass off having been cut short as having
 // found nothing, as a careless loader would.
 func (s session) query(ctx context.Context, keys []int) (map[int]checker.Row, error) {
 	w := s.world
-	began := w.log.now()
+	began, isStrict := ctx.Value(loadBegan{}).(checker.Time)
+	if !isStrict {
+		began = w.log.now()
+	}
 	defer w.log.record(func(h *checker.History, now checker.Time) {
 		h.Loads = append(h.Loads, checker.Load{Process: s.process, Keys: keys, Span: checker.Span{Began: began, Ended: now}})
 	})

@@ -1,12 +1,13 @@
 // Package sim is a seeded simulation of a fleet, in fake time. It consists of tests.
 //
-// Each seed draws a configuration, a workload and faults, runs the real cache as several processes
-// over one in-process store, and hands the history to package checker.
+// Each seed draws a configuration, a workload and faults. It runs the real cache, outbox and relay as several
+// processes, over one in-process store and one SQLite file, and hands the history to package checker.
 //
-//	SEAWALL_SIM_SEEDS=10000  runs that many seeds ("make soak")
-//	SEAWALL_SIM_SEED=42      runs that seed alone, as many times
+//	SEAWALL_SIM_SEEDS=10000    runs that many seeds ("make soak")
+//	SEAWALL_SIM_SEED=42        starts at that seed, and runs it alone unless SEAWALL_SIM_SEEDS is set
+//	SEAWALL_SIM_SCHEDULES=100  runs each seed that many times, with other choices of the runtime
 //
-// A seed fixes the configuration, the faults, each client's choices and each link's series of
-// delays and losses. Go offers no seed for the cache's own jitter, or for the order of goroutines
-// that wake at one instant, so runs of one seed drift apart, and a failure may take several to recur.
+// Under scripts/simulate a run replays exactly: that builds the tests on a Go runtime which takes the order of
+// goroutines, timers, select cases and maps, and math/rand's numbers, from the seed. Under a plain go test the seed
+// fixes only the plan and each actor's choices, and goroutines run in parallel, which is what the race detector needs.
 package sim

@@ -42,7 +42,7 @@ func (p *process) makeDependent(cfg *seawall.Config[int, checker.Row]) {
 			}
 			return found, nil
 		}
-		cfg.LoadPrimary = nil
+		cfg.LoadPrimary, cfg.Strict, cfg.Hooks = nil, nil, seawall.Hooks{}
 	}
 	join := func(load loadRows) loadRows {
 		return func(ctx context.Context, keys []int) (map[int]checker.Row, error) {

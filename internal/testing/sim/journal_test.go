@@ -21,6 +21,25 @@ type journal struct {
 	history checker.History
 	reads   []checker.Read
 	notes   []note
+	events  map[event]int
+}
+
+// An event is counted, to show that the runs still reach it.
+type event string
+
+const (
+	dependentHits      event = "hits on values with dependencies"
+	strictHits         event = "hits on strict caches"
+	relayedRows        event = "rows that a relay delivered"
+	prunedRows         event = "rows that a relay pruned"
+	repeatedOperations event = "operations that were found applied"
+	suspendedWrites    event = "strict writes during a suspension"
+)
+
+// expectedEvents has the number of seeds in which each is sure to occur.
+var expectedEvents = map[event]uint64{
+	dependentHits: quickSeeds, strictHits: quickSeeds, relayedRows: quickSeeds, prunedRows: quickSeeds,
+	repeatedOperations: quickSeeds, suspendedWrites: fullSeeds,
 }
 
 type note struct {
@@ -55,6 +74,19 @@ func (j *journal) read(r checker.Read) {
 	})
 }
 
+func (j *journal) call(c checker.Call) {
+	j.record(func(h *checker.History, now checker.Time) {
+		c.Ended = now
+		h.Calls = append(h.Calls, c)
+	})
+}
+
+func (j *journal) count(e event, n int) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.events[e] += n
+}
+
 func (j *journal) note(process int, keys []string, text string) {
 	j.record(func(_ *checker.History, now checker.Time) { j.notes = append(j.notes, note{now, process, keys, text}) })
 }
@@ -85,6 +117,9 @@ func (j *journal) story(key int) string {
 	}
 	for _, l := range j.history.Loads {
 		add(l.Keys == nil || slices.Contains(l.Keys, key), l.Began, "process %d loads %v until %v", l.Process, l.Keys, l.Ended)
+	}
+	for _, c := range j.history.Calls {
+		add(false, c.Ended, "process %d returns from %s, called at %v", c.Process, c.Name, c.Began)
 	}
 	for _, lost := range j.history.LostMarkers {
 		add(lost.Key == key || lost.Key == checker.AllKeys, lost.At, "the store loses key %d", lost.Key)

@@ -23,12 +23,32 @@ type link struct {
 	feed    *feed
 }
 
-// A condition holds until an instant.
-type condition struct{ until mono.Atomic }
+// A condition holds for a time.
+type condition struct{ since, until mono.Atomic }
 
-func (c *condition) holdFor(d time.Duration) { c.until.Store(mono.Now().Add(d)) }
+// holdFor never shortens it.
+func (c *condition) holdFor(d time.Duration) {
+	now := mono.Now()
+	if !c.holds() {
+		c.since.Store(now)
+	}
+	c.until.Store(max(c.until.Load(), now.Add(d)))
+}
 
-func (c *condition) holds() bool { return mono.Now() < c.until.Load() }
+func (c *condition) holds() bool { return c.left() > 0 }
+
+func (c *condition) left() time.Duration { return max(c.until.Load().Sub(mono.Now()), 0) }
+
+// heldFor is zero unless it holds.
+func (c *condition) heldFor() time.Duration {
+	if !c.holds() {
+		return 0
+	}
+	return mono.Now().Sub(c.since.Load())
+}
+
+// downFor returns how much longer the store is out of reach.
+func (l *link) downFor() time.Duration { return max(l.cut.left(), l.world.outage.left()) }
 
 // exchange carries one request to the store and its reply back. The request may run late, twice,
 // or not at all, so it must not share memory with the caller.
@@ -53,7 +73,7 @@ func exchange[T any](ctx context.Context, l *link, what string, keys []string, r
 	switch {
 	case l.dead.Load():
 		return reply, store.ErrUnavailable
-	case l.cut.holds():
+	case l.downFor() > 0:
 		reply, _ = fail()
 		return reply, l.outage()
 	case gaveUp, w.befalls(d, w.plan.Losses):
@@ -81,7 +101,7 @@ func (l *link) outage() error {
 		return store.ErrUnavailable
 	}
 	over := make(chan struct{})
-	time.AfterFunc(l.cut.until.Load().Sub(mono.Now()), func() { close(over) })
+	time.AfterFunc(l.downFor(), func() { close(over) })
 	return &store.Outage{Cause: store.ErrUnavailable, Over: over}
 }
 
@@ -191,18 +211,42 @@ func (l *link) Settle(ctx context.Context, cache string, settlements []store.Set
 func (l *link) Invalidate(ctx context.Context, items []store.Invalidation, wantHistory bool) store.Receipt {
 	items = slices.Clone(items)
 	keys := keysOf(items, func(item store.Invalidation) string { return item.Key })
+	sent := l.world.log.now()
 	receipt, err := exchange(ctx, l, "invalidate", keys, func() store.Receipt { return l.Backend.Invalidate(ctx, items, wantHistory) })
 	if err != nil {
 		return store.Receipt{Errs: slices.Repeat([]error{err}, len(items))}
 	}
+	for _, item := range items {
+		l.world.db.acknowledge(item, sent)
+	}
 	return receipt
+}
+
+// Replicate is one more round trip if the store has replicas to wait for.
+func (l *link) Replicate(ctx context.Context, items []store.Invalidation) error {
+	if !l.world.plan.StrictReplicas {
+		return nil
+	}
+	return tell(ctx, l, func() error { return l.Backend.Replicate(ctx, items) })
+}
+
+func (l *link) ClearRecent(ctx context.Context, age time.Duration) (int, error) {
+	return ask(ctx, l, func() (int, error) {
+		defer l.noteClear()
+		return l.Backend.ClearRecent(ctx, age)
+	})
 }
 
 func (l *link) Clear(ctx context.Context, cache string) error {
 	return tell(ctx, l, func() error {
-		defer l.world.log.loseMarker(checker.AllKeys)
+		defer l.noteClear()
 		return l.Backend.Clear(ctx, cache)
 	})
+}
+
+func (l *link) noteClear() {
+	l.world.cleared.Store(true)
+	l.world.log.loseMarker(checker.AllKeys)
 }
 
 func (l *link) Cleared(ctx context.Context, caches ...string) (bool, error) {
@@ -236,12 +280,23 @@ func (l *link) Survey(ctx context.Context, source string) (store.Survey, error) 
 }
 
 func (l *link) Publish(ctx context.Context, source string, p store.Publication) error {
-	return tell(ctx, l, func() error { return l.Backend.Publish(ctx, source, p) })
+	return tell(ctx, l, func() error {
+		if l.world.plan.MaxStaleness > 0 || l.world.plan.Filter {
+			l.world.log.note(l.process, nil, "publishes the watermark "+(p.At.Sub(0)-epoch).String())
+		}
+		return l.Backend.Publish(ctx, source, p)
+	})
 }
 
 func (l *link) RoundTrip() time.Duration { return l.world.plan.RoundTrip }
 
-func (l *link) Available() bool { return !l.dead.Load() && !l.cut.holds() }
+func (l *link) Available() bool { return !l.dead.Load() && l.downFor() == 0 }
+
+// Answered gives the last heartbeat that got through.
+func (l *link) Answered() mono.Instant {
+	reached := mono.Now().Add(-max(l.cut.heldFor(), l.world.outage.heldFor()))
+	return reached - reached%mono.Instant(heartbeat)
+}
 
 func (l *link) Listen(listener store.Listener) {
 	l.feed = startFeed(l, listener)

@@ -10,7 +10,8 @@ import (
 const (
 	ms = time.Millisecond
 
-	stormLength = 3 * time.Second
+	// epoch is the reading of mono at which every run starts. In a bubble it would otherwise depend on when the process did.
+	epoch = 100 * 365 * 24 * time.Hour
 	// longestDelay bounds every pause, late request and hung load.
 	longestDelay = 1500 * ms
 	storeTimeout = 250 * ms
@@ -72,17 +73,21 @@ type plan struct {
 	Think                    time.Duration // a client's longest rest between calls
 	WriteShare               float64
 
-	TTL, LeaseTTL, LoadTimeout, MaxWait                     time.Duration
-	StaleWhileRevalidate, StaleIfError                      time.Duration
-	MaxStaleness, SecondDelete                              time.Duration
-	Local, Filter, LoadMany, FailAfterWait, Fallback, Relay bool
-	Replication                                             replication
-	Dependence                                              dependence
-	Slots                                                   int
-	Rate                                                    float64
-	Breaker                                                 bool
-	RoundTrip                                               time.Duration // as the store reports it
-	Stalls                                                  bool          // a cut link says when it is back
+	TTL, LeaseTTL, LoadTimeout, MaxWait              time.Duration
+	StaleWhileRevalidate, StaleIfError               time.Duration
+	MaxStaleness, SecondDelete                       time.Duration
+	Local, Filter, LoadMany, FailAfterWait, Fallback bool
+	Relays                                           int // with any, every write goes through the outbox
+	PollInterval, Retention                          time.Duration
+	Strict                                           bool // with nested reads, it is the inner cache that is
+	StrictReplicas, Suspends                         bool
+	Replication                                      replication
+	Dependence                                       dependence
+	Slots                                            int
+	Rate                                             float64
+	Breaker                                          bool
+	RoundTrip                                        time.Duration // as the store reports it
+	Stalls                                           bool          // a cut link says when it is back
 
 	// The chance of each at every step.
 	Pauses, Losses, Repeats, LoadFailures float64
@@ -98,17 +103,18 @@ func newPlan(d *dice) plan {
 		StaleWhileRevalidate: oneOf(d, 0, 0, time.Minute), StaleIfError: oneOf(d, 0, 0, time.Minute),
 		SecondDelete: oneOf(d, 0, 0, 0, 200*ms),
 		Local:        d.chance(0.5), Filter: d.chance(0.4), LoadMany: d.chance(0.5),
-		FailAfterWait: d.chance(0.2), Fallback: d.chance(0.15), Relay: d.chance(0.5),
+		FailAfterWait: d.chance(0.2), Fallback: d.chance(0.15),
+		Relays: oneOf(d, 0, 0, 0, 0, 1, 1, 1, 1, 1, 2), PollInterval: oneOf(d, 50*ms, 200*ms, 200*ms), Retention: oneOf(d, 500*ms, time.Hour),
 		Replication: oneOf(d, noReplica, noReplica, withPrimary, floorOnly),
 		Slots:       oneOf(d, 2, 3, 16), Rate: oneOf[float64](d, 0, 0, 0, 20), Breaker: d.chance(0.15),
 		Pauses: oneOf(d, 0, 0.03, 0.2), Losses: oneOf(d, 0, 0.02, 0.15), Repeats: oneOf(d, 0, 0.1),
 		LoadFailures: oneOf(d, 0, 0.05, 0.3),
 	}
-	if p.Relay && p.Replication != floorOnly { // the bound needs a way to read the primary
+	if p.Relays > 0 && p.Replication != floorOnly { // the bound needs a way to read the primary
 		p.MaxStaleness = oneOf(d, 0, 300*ms, time.Second)
 	}
-	for _, u := range []upset{evict, crash, partition, outage, deafen, cutRelay, failDatabase, clearCache} {
-		if d.chance(0.4) && (u != cutRelay || p.Relay) {
+	for _, u := range []upset{evict, crash, partition, outage, deafen, cutRelay, killRelay, failDatabase, cutDatabase, clearCache} {
+		if d.chance(0.4) && (p.Relays > 0 || u != cutRelay && u != killRelay && u != cutDatabase) {
 			p.Upsets = append(p.Upsets, u)
 		}
 	}
@@ -116,7 +122,26 @@ func newPlan(d *dice) plan {
 	if p.Replication != floorOnly && d.chance(0.5) { // a floor is for a cache's own rows
 		p.Dependence, p.Filter = oneOf(d, fromKey, namedLate, nested), false
 	}
+	if p.Relays > 0 && d.chance(0.35) {
+		p.makeStrict(d)
+	}
 	return p
+}
+
+// makeStrict takes out what a strict cache refuses.
+func (p *plan) makeStrict(d *dice) {
+	p.Strict, p.StrictReplicas, p.Suspends = true, d.chance(0.3), d.chance(0.15)
+	p.Local, p.Filter, p.Fallback, p.StaleWhileRevalidate, p.StaleIfError, p.Replication = false, false, false, 0, 0, noReplica
+	if p.Dependence != nested {
+		p.Dependence = independent
+	}
+}
+
+func (p plan) stormLength() time.Duration {
+	if p.Suspends {
+		return 2 * longOutage
+	}
+	return 3 * time.Second
 }
 
 // markerTTL is above the replica's worst lag, as the documentation asks, plus the longest load if dependencies are named late.

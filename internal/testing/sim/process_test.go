@@ -3,17 +3,10 @@ package sim
 import (
 	"context"
 	"log/slog"
-	"slices"
-	"strconv"
 	"sync"
 	"time"
 
 	"github.com/seawall-go/seawall"
-	"github.com/seawall-go/seawall/internal/base/mono"
-	"github.com/seawall-go/seawall/internal/entry"
-	"github.com/seawall-go/seawall/internal/relay"
-	"github.com/seawall-go/seawall/internal/store"
-	"github.com/seawall-go/seawall/internal/store/hub"
 	"github.com/seawall-go/seawall/internal/testing/checker"
 )
 
@@ -28,25 +21,19 @@ var silent = slog.New(slog.DiscardHandler)
 // A process is one life of an application instance.
 type process struct {
 	*world
+	node
 	id      int
 	profile int // its cache in the history
-	link    *link
-	hub     *hub.Hub
 	origin  *seawall.Origin
 	cache   *seawall.Cache[int, checker.Row]
 	source  *seawall.Cache[int, checker.Row] // nil unless loaders read it
 	clients sync.WaitGroup
 }
 
-func (w *world) connect(id int, d *dice) (*link, *hub.Hub) {
-	l := &link{Backend: w.store, world: w, process: id, dice: d.fork()}
-	return l, hub.New(l, silent)
-}
-
 // startProcess starts the clients too, if the storm is still on.
 func (w *world) startProcess(id int) *process {
 	p, d := &process{world: w, id: id}, newDice(w.seed, uint64(id))
-	p.link, p.hub = w.connect(id, d)
+	p.node = w.connect(id, d)
 	budget := seawall.OriginConfig{MaxConcurrent: w.plan.Slots, MaxQueue: 4, MaxRate: w.plan.Rate, Burst: burst, Logger: silent}
 	if w.plan.Breaker {
 		budget.Breaker = &seawall.BreakerConfig{MinFailures: 3, OpenFor: 300 * ms, Probes: 1}
@@ -62,7 +49,7 @@ func (w *world) startProcess(id int) *process {
 	w.log.record(func(h *checker.History, _ checker.Time) {
 		p.profile = len(h.Caches)
 		h.Caches = append(h.Caches, checker.Cache{
-			Local: cfg.Local != nil, StaleIfError: cfg.StaleIfError > 0, MaxStaleness: cfg.MaxStaleness, LoadTimeout: cfg.LoadTimeout,
+			Strict: cfg.Strict != nil, Local: cfg.Local != nil, StaleIfError: cfg.StaleIfError > 0, MaxStaleness: cfg.MaxStaleness, LoadTimeout: cfg.LoadTimeout,
 			Replicas: w.plan.Replication != noReplica, FloorOnly: w.plan.Replication == floorOnly,
 		})
 	})
@@ -90,6 +77,9 @@ func (p *process) config(d *dice) seawall.Config[int, checker.Row] {
 		TTL: plan.TTL, LeaseTTL: plan.LeaseTTL, LoadTimeout: plan.LoadTimeout, MaxWait: plan.MaxWait, FailAfterWait: plan.FailAfterWait,
 		StaleWhileRevalidate: plan.StaleWhileRevalidate, StaleIfError: plan.StaleIfError,
 		MaxStaleness: plan.MaxStaleness, SecondDelete: plan.SecondDelete,
+	}
+	if plan.Strict {
+		cfg.Strict, cfg.Hooks.OnLoad = p.box, p.db.noteStart
 	}
 	if plan.LoadMany {
 		cfg.LoadMany = usual.loadMany
@@ -119,7 +109,7 @@ func (p *process) stop() {
 	if p.source != nil {
 		_ = p.source.Close()
 	}
-	p.hub.Close()
+	p.disconnect()
 }
 
 func (p *process) act(d *dice) {
@@ -138,6 +128,8 @@ func (p *process) act(d *dice) {
 		})
 	case choice < 0.23 && p.plan.Filter:
 		_ = p.call("RebuildFilter", timeout, p.cache.RebuildFilter)
+	case choice < 0.3 && p.plan.Filter:
+		p.read(p.plan.Keys+coldKeys+d.below(100), timeout, false) // a row that never exists
 	default:
 		p.read(key, timeout, false)
 	}
@@ -152,10 +144,17 @@ func (p *process) begin(key int, timeout time.Duration) (context.Context, contex
 }
 
 func (p *process) finish(r checker.Read) {
-	if !p.link.dead.Load() {
-		for _, part := range r.Parts() {
-			p.log.read(part)
-		}
+	if p.link.dead.Load() {
+		return
+	}
+	for _, part := range r.Parts() {
+		p.log.read(part)
+	}
+	switch hit := r.Answer != checker.Failed && (r.Source == checker.Store || r.Source == checker.Local); {
+	case hit && p.plan.Dependence != independent:
+		p.log.count(dependentHits, 1)
+	case hit && p.plan.Strict:
+		p.log.count(strictHits, 1)
 	}
 }
 
@@ -184,65 +183,6 @@ func (p *process) readBatch(keys []int, timeout time.Duration) {
 func (p *process) call(name string, timeout time.Duration, do func(context.Context) error) error {
 	ctx, cancel, r := p.begin(0, timeout)
 	defer cancel()
-	defer p.log.record(func(h *checker.History, now checker.Time) {
-		h.Calls = append(h.Calls, checker.Call{Process: p.id, Name: name, Span: checker.Span{Began: r.Began, Ended: now}, Deadline: r.Deadline})
-	})
+	defer p.log.call(checker.Call{Process: p.id, Name: name, Span: r.Span, Deadline: r.Deadline})
 	return do(ctx)
-}
-
-func (p *process) write(d *dice, key int, timeout time.Duration) {
-	id, version := p.db.commit(p.id, key, d.chance(0.3), d.between(10*ms, longestDelay))
-	if p.plan.Relay && d.chance(0.4) {
-		return // like a trigger, it leaves the invalidation to the relay
-	}
-	time.Sleep(p.delay(d))
-	clears := p.plan.Dependence != independent && slices.Contains(p.plan.Upsets, clearCache) && d.chance(0.3)
-	err := p.call("Invalidate", timeout, func(ctx context.Context) error {
-		switch {
-		case clears:
-			return p.hub.Clear(ctx, sourceName)
-		case p.plan.Dependence != independent:
-			return seawall.Invalidate(ctx, p.hub.Handle(), sourceRef(key))
-		case p.plan.Replication == floorOnly:
-			return p.cache.InvalidateVersion(ctx, key, version)
-		}
-		return p.cache.Invalidate(ctx, key)
-	})
-	if err == nil {
-		p.db.acknowledge(id)
-	} else if clears {
-		return // nothing retries it, or bypasses the key
-	}
-	p.log.record(func(h *checker.History, now checker.Time) { h.Writes[id].Returned = now })
-}
-
-// runRelay follows the steps that package relay lays down, with the model's outbox for a log.
-func (w *world) runRelay(ctx context.Context, h *hub.Hub) {
-	const identity = "simulated"
-	r := relay.New(relay.Config{Hub: h, Source: store.DefaultSource, Logger: silent})
-	for running := true; running; running = mono.Sleep(ctx, relay.PublishInterval) == nil {
-		survey, err := r.Survey(ctx, identity)
-		if err != nil {
-			continue
-		}
-		ids, changes := w.pendingChanges()
-		if _, err := r.Deliver(ctx, changes); err != nil {
-			continue
-		}
-		for _, id := range ids {
-			w.db.acknowledge(id)
-		}
-		_ = r.Publish(ctx, store.Publication{Database: identity, History: survey.History, At: survey.Now})
-	}
-}
-
-func (w *world) pendingChanges() (ids []int, changes []relay.Change) {
-	w.log.record(func(h *checker.History, _ checker.Time) {
-		for _, id := range w.db.pending {
-			floor := entry.Version{N: h.Writes[id].Version, Valid: w.plan.Replication == floorOnly}
-			item := store.Invalidation{Cache: w.plan.written(), Key: strconv.Itoa(h.Writes[id].Key), Floor: floor}
-			ids, changes = append(ids, id), append(changes, relay.Change{Invalidation: item})
-		}
-	})
-	return ids, changes
 }

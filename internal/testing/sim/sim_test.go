@@ -1,22 +1,23 @@
 package sim
 
 import (
-	"cmp"
-	"errors"
-	"fmt"
+	"maps"
 	"os"
 	"reflect"
 	"runtime"
+	"slices"
 	"strconv"
-	"sync"
-	"sync/atomic"
+	"strings"
 	"testing"
-	"testing/synctest"
 
 	"github.com/seawall-go/seawall/internal/testing/checker"
 )
 
-const quickSeeds = 100
+const (
+	quickSeeds = 100
+	// fullSeeds are enough for the rarest events to occur.
+	fullSeeds = 1000
+)
 
 func setting(t *testing.T, name string, fallback uint64) uint64 {
 	text := os.Getenv(name)
@@ -30,57 +31,69 @@ func setting(t *testing.T, name string, fallback uint64) uint64 {
 	return n
 }
 
+// chosenRuns returns the runs that the environment asks for.
+func chosenRuns(t *testing.T) (runs []run) {
+	first, seeds := setting(t, "SEAWALL_SIM_SEED", 0), uint64(1)
+	if first == 0 {
+		first, seeds = 1, quickSeeds
+	}
+	for i := range setting(t, "SEAWALL_SIM_SEEDS", seeds) {
+		for schedule := range setting(t, "SEAWALL_SIM_SCHEDULES", 1) {
+			runs = append(runs, run{Seed: first + i, Schedule: schedule})
+		}
+	}
+	return runs
+}
+
 func TestPromisesHoldUnderFaults(t *testing.T) {
-	runs, only := setting(t, "SEAWALL_SIM_SEEDS", quickSeeds), setting(t, "SEAWALL_SIM_SEED", 0)
-	var (
-		next    atomic.Uint64
-		workers sync.WaitGroup
-		mu      sync.Mutex
-	)
-	total := checker.NewReport()
-	for worker := range runtime.GOMAXPROCS(0) {
-		workers.Go(func() {
-			t.Run(fmt.Sprint("worker", worker), func(own *testing.T) {
-				for run := next.Add(1); run <= runs && !t.Failed(); run = next.Add(1) {
-					report := simulate(own, cmp.Or(only, run))
-					mu.Lock()
-					total.Add(report)
-					mu.Unlock()
-				}
-			})
-		})
+	runs := chosenRuns(t)
+	total := share(t, job{Runs: runs}, runtime.GOMAXPROCS(0))
+	var counts strings.Builder
+	for _, e := range slices.Sorted(maps.Keys(total.Events)) {
+		counts.WriteString("\n" + string(e) + ": " + strconv.Itoa(total.Events[e]))
 	}
-	if workers.Wait(); t.Failed() {
-		return
-	}
-	t.Logf("%d runs\n%v", runs, total)
-	for source, reads := range total.Sources {
-		if reads == 0 && only == 0 && runs >= quickSeeds {
+	t.Logf("%d runs\n%v%s", len(runs), total.Report, counts.String())
+
+	seeds := runs[len(runs)-1].Seed - runs[0].Seed + 1
+	for source, reads := range total.Report.Sources {
+		if reads == 0 && seeds >= quickSeeds {
 			t.Errorf("no read had the source %q, so the simulation no longer covers it", checker.Source(source))
+		}
+	}
+	for e, within := range expectedEvents {
+		if total.Events[e] == 0 && seeds >= within {
+			t.Errorf("there were no %s, so the simulation no longer covers them", e)
 		}
 	}
 }
 
-func simulate(t *testing.T, seed uint64) (report *checker.Report) {
-	defer func() {
-		if stuck := recover(); stuck != nil {
-			stacks := make([]byte, 1<<20)
-			t.Fatalf("seed %d: %v\n%s", seed, stuck, stacks[:runtime.Stack(stacks, true)])
+// A replay is the first run of its process, and the run that failed was not. So each seed runs once after others,
+// and once in a process of its own.
+func TestSeedReplaysExactly(t *testing.T) {
+	if !pinned {
+		t.Skip("only the runtime of scripts/simulate replays exactly")
+	}
+	runs := chosenRuns(t)
+	runs = runs[:min(len(runs), fullSeeds)]
+	for batch := range slices.Chunk(runs, quickSeeds) {
+		together := share(t, job{Runs: batch, KeepJournals: true}, 1)
+		alone := share(t, job{Runs: batch, KeepJournals: true}, len(batch))
+		for _, r := range batch {
+			first, again := strings.Split(together.Journals[r.String()], "\n"), strings.Split(alone.Journals[r.String()], "\n")
+			same := 0
+			for same < min(len(first), len(again)) && first[same] == again[same] {
+				same++
+			}
+			if same == 0 || len(first) == 1 || !slices.Equal(first, again) {
+				t.Fatalf("the journals of %v part at line %d:\n%s\n\nand in a process of its own:\n%s", r, same+1, excerpt(first, same), excerpt(again, same))
+			}
 		}
-	}()
-	synctest.Test(t, func(t *testing.T) {
-		w := newWorld(seed)
-		var err error
-		key := checker.AllKeys
-		if report, err = w.run(); err == nil && len(report.Examples) > 0 {
-			key, err = report.Examples[0].Key, errors.New(report.String())
-		}
-		if err != nil {
-			t.Fatalf("seed %[1]d failed; repeat it with SEAWALL_SIM_SEED=%[1]d go test ./internal/testing/sim\n%+v\n%v\n\nhistory:\n%s",
-				seed, w.plan, err, w.log.story(key))
-		}
-	})
-	return report
+	}
+	t.Logf("%d runs gave the same journal twice", len(runs))
+}
+
+func excerpt(lines []string, at int) string {
+	return strings.Join(lines[max(at-10, 0):min(at+5, len(lines))], "\n")
 }
 
 func TestSeedDecidesThePlan(t *testing.T) {

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/seawall-go/seawall/internal/entry"
@@ -13,31 +14,33 @@ import (
 	"github.com/seawall-go/seawall/internal/testing/checker"
 )
 
-const (
-	relayID = 100
-	// coldKeys rows come after the plan's keys, and are first read in the stampedes.
-	coldKeys = 2
-)
+// coldKeys rows come after the plan's keys, and are first read in the stampedes.
+const coldKeys = 2
 
 // A world is one run of one seed.
 type world struct {
-	seed  uint64
-	plan  plan
-	log   *journal
-	store *memstore.Store
-	db    *database
-	storm condition
+	seed    uint64
+	plan    plan
+	log     *journal
+	store   *memstore.Store
+	db      *database
+	sqlite  *sqliteFile
+	storm   condition
+	outage  condition             // of the store, for every process
+	cleared atomic.Bool           // the store has run a clear
+	failure atomic.Pointer[error] // the first that is not the checker's to find
 
 	// Only the run's own goroutine uses these.
-	dice      *dice
-	live, all []*process
-	relayLink *link
-	aside     sync.WaitGroup
+	dice            *dice
+	live, all       []*process
+	relays          []relayProcess
+	relaysStarted   int
+	aside, operator sync.WaitGroup
 }
 
-func newWorld(seed uint64) *world {
+func newWorld(seed uint64, file *sqliteFile) *world {
 	d := newDice(seed, 0)
-	w := &world{seed: seed, plan: newPlan(d), dice: d, log: &journal{start: time.Now()}}
+	w := &world{seed: seed, plan: newPlan(d), dice: d, sqlite: file, log: &journal{start: time.Now(), events: map[event]int{}}}
 	w.store = memstore.New(1<<20, w.plan.markerTTL())
 	w.db = &database{world: w}
 	h := &w.log.history
@@ -47,6 +50,10 @@ func newWorld(seed uint64) *world {
 		h.Writes = append(h.Writes, checker.Write{Key: key, Version: int64(key + 1), Deleted: key < w.plan.Keys && d.chance(0.4)})
 	}
 	return w
+}
+
+func (w *world) fail(format string, args ...any) {
+	w.failure.CompareAndSwap(nil, new(fmt.Errorf(format, args...)))
 }
 
 // befalls reports whether a fault with this chance happens now.
@@ -63,8 +70,18 @@ func (w *world) delay(d *dice) time.Duration {
 // run plays a storm, a recovery and two stampedes. A goroutine that outlives it fails the bubble.
 func (w *world) run() (*checker.Report, error) {
 	defer w.store.Close()
-	w.storm.holdFor(stormLength)
-	stopRelay := w.startRelay()
+	w.storm.holdFor(w.plan.stormLength())
+	if w.plan.Relays > 0 {
+		if err := w.sqlite.reset(); err != nil {
+			panic(err)
+		}
+	}
+	for range w.plan.Relays {
+		w.relays = append(w.relays, w.startRelay(0))
+	}
+	if w.plan.Suspends {
+		w.operator.Go(w.suspendAndResume)
+	}
 	for range w.plan.Processes {
 		w.live = append(w.live, w.spawn())
 	}
@@ -74,13 +91,15 @@ func (w *world) run() (*checker.Report, error) {
 		}
 	}
 	w.recover()
-	if w.plan.Dependence == namedLate {
+	if w.plan.Dependence == namedLate && w.cleared.Load() {
 		time.Sleep(w.plan.markerTTL()) // until then, a clear keeps new witnesses in doubt
 	}
 	w.stampede(w.plan.Keys, false)
 	w.stampede(w.plan.Keys+1, true)
 
-	stopRelay()
+	for _, r := range w.relays {
+		r.stop()
+	}
 	for _, p := range w.live {
 		p.stop()
 	}
@@ -88,30 +107,25 @@ func (w *world) run() (*checker.Report, error) {
 	time.Sleep(2 * longestDelay) // for abandoned loads and late requests
 	for _, p := range w.all {
 		if stats := p.origin.Stats(); stats.InFlight+stats.Queued > 0 {
-			return nil, fmt.Errorf("process %d never gave back its budget: %+v", p.id, stats)
+			w.fail("process %d never gave back its budget: %+v", p.id, stats)
 		}
 	}
-	return checker.Check(&w.log.history, slices.Values(w.log.reads)), nil
+	report := checker.Check(&w.log.history, slices.Values(w.log.reads))
+	for limit := range report.Excused {
+		if statedLimits[limit] == "" {
+			w.fail("a read needs an excuse that is no stated limit: %s", limit)
+		}
+	}
+	if err := w.failure.Load(); err != nil {
+		return report, *err
+	}
+	return report, nil
 }
 
 func (w *world) spawn() *process {
 	p := w.startProcess(len(w.all) + 1)
 	w.all = append(w.all, p)
 	return p
-}
-
-func (w *world) startRelay() (stop func()) {
-	if !w.plan.Relay {
-		return func() {}
-	}
-	l, h := w.connect(relayID, w.dice)
-	w.relayLink = l
-	ctx, cancel := context.WithCancel(context.Background())
-	w.aside.Go(func() {
-		defer h.Close()
-		w.runRelay(ctx, h)
-	})
-	return cancel
 }
 
 // An upset is a fault that strikes at one moment, unlike those that any step may meet.
@@ -124,13 +138,15 @@ const (
 	outage       upset = "outage"
 	deafen       upset = "deafen"
 	cutRelay     upset = "cut the relay"
+	killRelay    upset = "kill the relay"
 	failDatabase upset = "fail the database"
+	cutDatabase  upset = "cut a process from its outbox"
 	clearCache   upset = "clear"
 )
 
 func (w *world) inflict(u upset) {
 	i, key, length := w.dice.below(len(w.live)), w.dice.below(w.plan.Keys), w.dice.between(200*ms, 2*longestDelay)
-	length = min(length, stormLength-time.Since(w.log.start))
+	length = min(length, w.storm.left())
 	p := w.live[i]
 	w.log.note(p.id, nil, fmt.Sprintf("upset: %s (%v)", u, length))
 	switch u {
@@ -148,24 +164,22 @@ func (w *world) inflict(u upset) {
 	case partition:
 		p.link.cut.holdFor(length)
 	case outage:
-		w.cutAll(length)
+		w.outage.holdFor(length)
 	case deafen:
 		p.link.feed.deaf.holdFor(length)
 	case cutRelay:
-		w.relayLink.cut.holdFor(length)
+		w.relays[i%len(w.relays)].link.cut.holdFor(length)
+	case killRelay:
+		r := &w.relays[i%len(w.relays)]
+		r.link.dead.Store(true)
+		r.stop()
+		*r = w.startRelay(length)
+	case cutDatabase:
+		p.sqlLink.cut.holdFor(length)
 	case failDatabase:
 		w.db.down.holdFor(length)
 	case clearCache:
 		w.aside.Go(func() { _ = p.call("Clear", time.Second, p.cache.Clear) })
-	}
-}
-
-func (w *world) cutAll(length time.Duration) {
-	for _, p := range w.live {
-		p.link.cut.holdFor(length)
-	}
-	if w.plan.Relay {
-		w.relayLink.cut.holdFor(length)
 	}
 }
 
@@ -174,6 +188,7 @@ func (w *world) recover() {
 	for _, p := range w.live {
 		p.clients.Wait()
 	}
+	w.operator.Wait()
 	time.Sleep(longestDelay)
 	began := w.log.now()
 	time.Sleep(recoveryTime)
@@ -191,7 +206,7 @@ func (w *world) recover() {
 func (w *world) stampede(key int, storeDown bool) {
 	time.Sleep(300 * ms) // for refreshes to end, and the rate limit to fill up
 	if storeDown {
-		w.cutAll(time.Minute)
+		w.outage.holdFor(time.Minute)
 	}
 	began := w.log.now()
 	var readers sync.WaitGroup

@@ -1,0 +1,7 @@
+//go:build !pinned
+
+package sim
+
+const pinned = false
+
+func pin(uint64) {}
