@@ -2,8 +2,12 @@ package bench
 
 import (
 	"context"
+	"encoding/json"
+	"fmt"
 	"sync"
 	"time"
+
+	"github.com/seawall-go/seawall/codec"
 )
 
 // A contender is a library with one choice of settings.
@@ -24,6 +28,7 @@ const (
 	coherent                   // its local tier follows other processes
 	distinct                   // behaves unlike the contenders before it, not only faster or slower
 	filtered                   // has a filter of the ids that exist
+	variant                    // differs from another only in speed, and enters only the rows of Redis hits and misses
 )
 
 // setup is what a row asks of an instance.
@@ -38,6 +43,21 @@ type setup struct {
 	timeout time.Duration
 	// pool, if set, is the size of plain's pool of database connections. Seawall has its budget instead.
 	pool int
+	// connections, if set, is the size of a peer's go-redis pool, in place of one for each goroutine.
+	connections int
+	ourJSON     bool // a peer decodes with Seawall's JSON library
+}
+
+var ourJSON = codec.JSON[product]()
+
+// decode is the peers' decoder.
+func (s setup) decode(data []byte) (product, error) {
+	if s.ourJSON {
+		return ourJSON.Unmarshal(data)
+	}
+	var value product
+	err := json.Unmarshal(data, &value)
+	return value, err
 }
 
 // localSize leaves room, so that no local tier evicts.
@@ -66,6 +86,9 @@ const (
 	nameRueidis = "rueidisaside"
 	nameSturdyc = "sturdyc"
 	nameOtter   = "otter"
+
+	familyPool  = namePlain + "-pool-"
+	withOurJSON = "+json" // ends a name
 )
 
 var contenders = []contender{
@@ -81,4 +104,24 @@ var contenders = []contender{
 	{nameSturdyc + "-pipelined", "on go-redis's auto-pipelining", onRedis, pipelined.open(newSturdyc)},
 	{nameOtter, "no Redis; GetIfPresent, with a maximum size and expiry after writing", inLocal, openOtter(true)},
 	{nameOtter + "-no-expiry", "with a maximum size only", inLocal, openOtter(false)},
+	plainWithPool(8), plainWithPool(20), plainWithPool(32),
+	decodingAsWeDo(namePlain, pooled.open(newPlain)),
+	decodingAsWeDo(namePlain+"-pipelined", pipelined.open(newPlain)),
+	decodingAsWeDo("go-redis/cache-pipelined", pipelined.open(newRedisCache)),
+	decodingAsWeDo(nameRueidis+"-1conn", openRueidis(-1)),
+}
+
+func plainWithPool(size int) contender {
+	return contender{fmt.Sprint(familyPool, size), fmt.Sprintf("with %d connections", size), variant, func(s setup) (*instance, error) {
+		s.connections = size
+		return pooled.open(newPlain)(s)
+	}}
+}
+
+// decodingAsWeDo shows the codec's share. sturdyc and go-zero have encoding/json built in.
+func decodingAsWeDo(name string, open func(setup) (*instance, error)) contender {
+	return contender{name + withOurJSON, "decoding with Seawall's JSON library", variant, func(s setup) (*instance, error) {
+		s.ourJSON = true
+		return open(s)
+	}}
 }

@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -27,7 +28,7 @@ const (
 // open builds a contender's instances on a go-redis client each, which it closes with them.
 func (t transport) open(build func(setup, commands) *instance) func(setup) (*instance, error) {
 	return func(s setup) (*instance, error) {
-		options := &redis.Options{Addr: s.addr, PoolSize: s.goroutines}
+		options := &redis.Options{Addr: s.addr, PoolSize: cmp.Or(s.connections, s.goroutines)}
 		if s.timeout != 0 {
 			options.DialTimeout, options.ReadTimeout, options.PoolTimeout = s.timeout, s.timeout, s.timeout
 			options.MaxRetries, options.DialerRetries, options.DialerRetryTimeout = -1, 1, time.Millisecond
@@ -65,11 +66,10 @@ func newPlain(s setup, rdb commands) *instance {
 	}
 }
 
-func (p *plain) get(ctx context.Context, id int64) (value product, _ error) {
+func (p *plain) get(ctx context.Context, id int64) (product, error) {
 	key := p.key(id)
 	if data, err := p.rdb.Get(ctx, key).Bytes(); err == nil {
-		err = json.Unmarshal(data, &value)
-		return value, err
+		return p.decode(data)
 	}
 	loaded, err, _ := p.flights.Do(key, func() (any, error) {
 		value, err := p.query(ctx, id)
@@ -120,6 +120,12 @@ func (p *plain) getMany(ctx context.Context, ids []int64) (map[int64]product, er
 
 func newRedisCache(s setup, rdb commands) *instance {
 	options := &rediscache.Options{Redis: rdb, Marshal: json.Marshal, Unmarshal: json.Unmarshal}
+	if s.ourJSON {
+		options.Unmarshal = func(data []byte, into any) (err error) {
+			*into.(*product), err = s.decode(data)
+			return err
+		}
+	}
 	if s.local {
 		options.LocalCache = rediscache.NewTinyLFU(s.localSize(), ttl)
 	}

@@ -97,11 +97,13 @@ func TestCheatsAreCaught(t *testing.T) {
 
 func TestVerdictsFollowTheFigures(t *testing.T) {
 	r := report{figures: map[figure]float64{
-		{rowHit, nameSeawall, measureRate}:       300,
-		{rowHit, namePlain, measureRate}:         100,
-		{rowHit, "plain-pipelined", measureRate}: 250,
+		{rowHit, nameSeawall, measureRate}:             350,
+		{rowHit, namePlain, measureRate}:               80,
+		{rowHit, familyPool + "8", measureRate}:        100,
+		{rowHit, namePlain + withOurJSON, measureRate}: 300,
+		{rowHit, "plain-pipelined", measureRate}:       250,
 	}}
-	for i, want := range [][]string{{"3.00×", met}, {"1.20×", missed}, {"-", notRun}} {
+	for i, want := range [][]string{{"3.50×", met}, {"1.40×", missed}, {"-", notRun}} {
 		if got := r.targets().rows[i]; !slices.Equal(got[2:], want) {
 			t.Errorf("got %q, want it to end in %q", got, want)
 		}

@@ -10,6 +10,7 @@ import (
 	"runtime"
 	"runtime/pprof"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -32,7 +33,7 @@ type operation func(ctx context.Context, random *rand.PCG) error
 // A sample is one timed stretch of operations.
 type sample struct {
 	ops, allocs, redisHits, loads int64
-	elapsed                       time.Duration
+	elapsed, clientCPU, redisCPU  time.Duration
 }
 
 // A lane is a contender made ready for a timed row.
@@ -43,9 +44,10 @@ type lane struct {
 
 // A timing has a lane's figures from each round.
 type timing struct {
-	name              string
-	rates             []float64 // operations a second
-	allocs, redisHits []float64 // for each operation
+	name                string
+	rates               []float64 // operations a second
+	allocs, redisHits   []float64 // for each operation
+	clientCPU, redisCPU []float64 // likewise, in microseconds
 }
 
 // callers runs work on n goroutines, each with a context as a request would have.
@@ -96,6 +98,7 @@ func (r *run) timed(in *instance, s setup, op operation) (sample, error) {
 	runtime.GC() // so that nobody pays for the garbage of the lane before
 	hits, loads := r.redisHits(), s.origin.loads.Load()
 	runtime.ReadMemStats(&before)
+	redisCPU, clientCPU := r.redisCPU(), r.clientCPU()
 	began := time.Now()
 	defer time.AfterFunc(r.duration, func() { stop.Store(true) }).Stop()
 	err := r.callers(s.goroutines, func(ctx context.Context, _ int) error {
@@ -119,11 +122,27 @@ func (r *run) timed(in *instance, s setup, op operation) (sample, error) {
 	})
 	in.fills.Wait()
 	elapsed := time.Since(began)
+	clientCPU, redisCPU = r.clientCPU()-clientCPU, r.redisCPU()-redisCPU
 	runtime.ReadMemStats(&after)
 	return sample{
-		ops: ops.Load(), elapsed: elapsed, allocs: int64(after.Mallocs - before.Mallocs),
+		ops: ops.Load(), elapsed: elapsed, clientCPU: clientCPU, redisCPU: redisCPU, allocs: int64(after.Mallocs - before.Mallocs),
 		redisHits: r.redisHits() - hits, loads: s.origin.loads.Load() - loads,
 	}, err
+}
+
+func (r *run) clientCPU() time.Duration {
+	var used syscall.Rusage
+	r.must("getrusage", syscall.Getrusage(syscall.RUSAGE_SELF, &used))
+	return time.Duration(used.Utime.Nano() + used.Stime.Nano())
+}
+
+func (r *run) redisCPU() (total time.Duration) {
+	for _, field := range []string{"used_cpu_user", "used_cpu_sys"} {
+		used, err := time.ParseDuration(r.info("CPU", field) + "s")
+		r.must("INFO", err)
+		total += used
+	}
+	return total
 }
 
 // below returns a random number from 0 to n-1, without a division.
@@ -146,6 +165,8 @@ func (r *run) race(lanes []lane) []timing {
 			t.rates = append(t.rates, float64(s.ops)/s.elapsed.Seconds())
 			t.allocs = append(t.allocs, float64(s.allocs)/float64(s.ops))
 			t.redisHits = append(t.redisHits, float64(s.redisHits)/float64(s.ops))
+			t.clientCPU = append(t.clientCPU, s.clientCPU.Seconds()*1e6/float64(s.ops))
+			t.redisCPU = append(t.redisCPU, s.redisCPU.Seconds()*1e6/float64(s.ops))
 		}
 	}
 	return timings

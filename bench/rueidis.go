@@ -30,7 +30,7 @@ func openRueidis(multiplex int) func(setup) (*instance, error) {
 					return rueidis.BinaryString(data), err
 				})
 				if err == nil {
-					err = json.Unmarshal([]byte(text), &value)
+					value, err = s.decode([]byte(text))
 				}
 				return value, err
 			},

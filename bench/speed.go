@@ -13,7 +13,7 @@ import (
 const batchSize = 100
 
 func (r *run) redisHit() {
-	r.timeHits("Redis hit", r.entrants(onRedis), false, r.goroutines, 1)
+	r.timeHits("Redis hit", r.entrants(onRedis|variant), false, r.goroutines, 1)
 }
 
 func (r *run) loneHit() {
@@ -103,7 +103,7 @@ func checkHits(s sample, local bool, keysPerCall int) error {
 
 func (r *run) miss() {
 	var lanes []lane
-	for _, c := range r.entrants(onRedis) {
+	for _, c := range r.entrants(onRedis | variant) {
 		s := r.newSetup(false)
 		in := r.open(c, s)
 		defer in.close()
@@ -168,7 +168,7 @@ func (r *run) payload(id int64) string {
 
 func (r *run) addTimings(title string, timings []timing) {
 	t := table{title: title, header: []string{
-		"contender", "calls/s", "range", "ns/call", "Seawall's speed over it", "allocations/call", "Redis reads/call",
+		"contender", "calls/s", "range", "ns/call", "Seawall's speed over it", "allocations/call", "Redis reads/call", "client CPU µs/call", "Redis CPU µs/call",
 	}}
 	ours := slices.IndexFunc(timings, func(t timing) bool { return t.name == nameSeawall })
 	for _, timing := range timings {
@@ -177,8 +177,11 @@ func (r *run) addTimings(title string, timings []timing) {
 			ratio = times(median(timings[ours].rates) / rate)
 		}
 		t.add(timing.name, count(rate), count(slices.Min(timing.rates))+" to "+count(slices.Max(timing.rates)),
-			fmt.Sprintf("%.0f", 1e9/rate), ratio, fmt.Sprintf("%.2f", allocs), fmt.Sprintf("%.2f", median(timing.redisHits)))
-		t.bars = append(t.bars, bar{timing.name, rate})
+			fmt.Sprintf("%.0f", 1e9/rate), ratio, fmt.Sprintf("%.2f", allocs), fmt.Sprintf("%.2f", median(timing.redisHits)),
+			fmt.Sprintf("%.2f", median(timing.clientCPU)), fmt.Sprintf("%.2f", median(timing.redisCPU)))
+		if !strings.HasPrefix(timing.name, familyPool) {
+			t.bars = append(t.bars, bar{timing.name, rate})
+		}
 		r.figures[figure{r.row, timing.name, measureRate}] = rate
 		r.figures[figure{r.row, timing.name, measureAllocs}] = allocs
 	}

@@ -36,8 +36,8 @@ func (r *report) targets() table {
 	speed := func(row, peer string) float64 {
 		return r.figure(row, nameSeawall, measureRate) / r.figure(row, peer, measureRate)
 	}
-	overFastest := func(path string, bound float64, row, family, of string) {
-		peer := r.fastest(row, family)
+	overFastest := func(path string, bound float64, row string, among func(name string) bool, of string) {
+		peer := r.fastest(row, among)
 		if peer != "" {
 			of += " (" + peer + ")"
 		}
@@ -47,19 +47,21 @@ func (r *report) targets() table {
 		return r.figure(rowScale, tier+size, m) / r.figure(rowScale, tier+sizeBase, m)
 	}
 
-	atLeast("Redis hit", 3, "plain", speed(rowHit, namePlain))
-	overFastest("Redis hit", 1.3, rowHit, "", "the fastest peer")
+	overFastest("Redis hit", 3.5, rowHit, isPlain, "plain at its fastest pool size")
+	overFastest("Redis hit", 1.8, rowHit, isPeer, "the fastest peer")
 	atMost("Redis hit, one goroutine", 1.15, "plain's latency", 1/speed(rowLone, namePlain))
 
 	// The count is the whole process's, so the harness and the heartbeats add a trace.
 	allocs := r.figure(rowLocal, nameSeawall, measureAllocs)
 	judge("local hit", "0 allocations", allocs, fmt.Sprintf("%.2f", allocs), allocs < 0.005)
-	atLeast("local hit", 0.7, "otter with expiry", speed(rowLocal, nameOtter))
-	atLeast("local hit", 1.3, "sturdyc", speed(rowLocal, nameSturdyc))
+	atLeast("local hit", 0.9, "otter with expiry", speed(rowLocal, nameOtter))
+	atLeast("local hit", 1.5, "sturdyc", speed(rowLocal, nameSturdyc))
 
 	atMost("GetMany of 100 hits", 1.1, "the time of MGET and decoding", 1/speed(rowMany, namePlain))
-	overFastest("miss and fill", 1.3, rowMiss, nameRueidis, "the faster rueidisaside")
-	atLeast("miss and fill", 1, "plain", speed(rowMiss, namePlain))
+	overFastest("miss and fill", 1.5, rowMiss, isRueidis, "the faster rueidisaside")
+	overFastest("miss and fill", 1, rowMiss, isPlain, "plain at its fastest pool size")
+	allocs = r.figure(rowMiss, nameSeawall, measureAllocs)
+	judge("miss and fill", "at most 25 allocations", allocs, fmt.Sprintf("%.1f", allocs), allocs <= 25)
 
 	atMost("decoding a value", 0.5, "encoding/json's time",
 		r.figure(rowCodecs, nameDefaultCodec, measureP50)/r.figure(rowCodecs, nameStandardJSON, measureP50))
@@ -134,11 +136,20 @@ func (r *report) targets() table {
 	return t
 }
 
-// fastest returns a row's fastest peer among those whose names start with family.
-func (r *report) fastest(row, family string) (name string) {
+// isPeer is true of the other libraries with their own decoders.
+func isPeer(name string) bool {
+	return !strings.HasPrefix(name, nameSeawall) && !strings.HasSuffix(name, withOurJSON)
+}
+
+func isPlain(name string) bool { return name == namePlain || strings.HasPrefix(name, familyPool) }
+
+func isRueidis(name string) bool { return isPeer(name) && strings.HasPrefix(name, nameRueidis) }
+
+// fastest returns the fastest in a row of the contenders that among picks.
+func (r *report) fastest(row string, among func(name string) bool) (name string) {
 	var best float64
 	for f, rate := range r.figures {
-		if f.row == row && f.measure == measureRate && !strings.HasPrefix(f.who, nameSeawall) && strings.HasPrefix(f.who, family) && rate > best {
+		if f.row == row && f.measure == measureRate && among(f.who) && rate > best {
 			name, best = f.who, rate
 		}
 	}
