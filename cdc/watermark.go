@@ -88,6 +88,9 @@ func (f *follower) accept(ctx context.Context, n note) error {
 		return nil // it was taken before a delivery found the new name
 	case slices.Contains(n.earlier, f.state.History):
 		f.rename(n.history)
+	case !f.isPresent(ctx, n.history):
+		// It was queued before a rollback. A clear for it would be void at the next delivery, and so again for each such note.
+		return nil
 	default:
 		if err := f.clear(ctx, f.plan.caches, "the store's history changed"); err != nil {
 			return err
@@ -97,6 +100,11 @@ func (f *follower) accept(ctx context.Context, n note) error {
 	}
 	f.waiting.Add(n.end, n)
 	return nil
+}
+
+func (f *follower) isPresent(ctx context.Context, history store.History) bool {
+	survey, err := f.hub.Survey(ctx, f.cfg.Source)
+	return err == nil && survey.History == history
 }
 
 // rename moves to a history that continues the state's.
