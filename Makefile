@@ -16,7 +16,7 @@ in-modules = status=0; for module in $(MODULES); do (cd $$module && $(1)) || sta
 RELEASE := e00581a
 RELEASE_DIR := .tools/release-$(RELEASE)
 
-.PHONY: quick test lint servers compat bench soak chaos linear
+.PHONY: quick test lint servers compat bench linkbench soak chaos linear
 
 # For the edit loop: the cache, its stores and the simulation, without the race detector or an SQL server.
 quick: servers
@@ -49,6 +49,11 @@ compat: servers $(RELEASE_DIR)
 bench: servers $(RELEASE_DIR)
 	scripts/build-bench $(RELEASE_DIR) .tools/bench
 	cd bench && ../.tools/bench/bench.test -test.run '^$$' -test.bench . -test.benchtime 1x $(ARGS)
+
+# ARGS picks sizes, links, mixes, contenders and outputs: see bench/linkbench/doc.go.
+linkbench: servers
+	cd bench && go test -c -tags gozero -o ../.tools/linkbench.test ./linkbench
+	cd bench && ../.tools/linkbench.test -test.run '^$$' -test.bench . -test.benchtime 1x $(ARGS)
 
 # See internal/testing/sim.
 soak: servers
