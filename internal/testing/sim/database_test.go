@@ -39,6 +39,10 @@ func (db *database) commit(c *change) {
 			w.fail("a write commits after it was reported as not applied: %v", write)
 		}
 	})
+	w.prompt(c.Key, time.Microsecond)
+	if w.plan.MaxStaleness > 0 {
+		w.prompt(c.Key, w.plan.MaxStaleness+ms)
+	}
 	if w.plan.Suspends && w.outage.heldFor() > strict.Validity {
 		w.log.count(suspendedWrites, 1)
 	}

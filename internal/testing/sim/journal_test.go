@@ -28,8 +28,9 @@ type journal struct {
 type event string
 
 const (
-	dependentHits      event = "hits on values with dependencies"
-	strictHits         event = "hits on strict caches"
+	boundedHits        event = "hits in the storm under MaxStaleness"
+	dependentHits      event = "hits in the storm on values with dependencies"
+	strictHits         event = "hits in the storm on strict caches"
 	relayedRows        event = "rows that a relay delivered"
 	prunedRows         event = "rows that a relay pruned"
 	repeatedOperations event = "operations that were found applied"
@@ -38,8 +39,8 @@ const (
 
 // expectedEvents has the number of seeds in which each is sure to occur.
 var expectedEvents = map[event]uint64{
-	dependentHits: quickSeeds, strictHits: quickSeeds, relayedRows: quickSeeds, prunedRows: quickSeeds,
-	repeatedOperations: quickSeeds, suspendedWrites: fullSeeds,
+	boundedHits: quickSeeds, dependentHits: quickSeeds, strictHits: quickSeeds, relayedRows: quickSeeds,
+	prunedRows: quickSeeds, repeatedOperations: quickSeeds, suspendedWrites: fullSeeds,
 }
 
 type note struct {

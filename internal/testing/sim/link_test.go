@@ -2,7 +2,9 @@ package sim
 
 import (
 	"context"
+	"fmt"
 	"slices"
+	"strconv"
 	"sync/atomic"
 	"time"
 
@@ -208,16 +210,42 @@ func (l *link) Settle(ctx context.Context, cache string, settlements []store.Set
 	})
 }
 
+var errRefused = fmt.Errorf("%w: %w", store.ErrUnavailable, store.ErrRefused)
+
 func (l *link) Invalidate(ctx context.Context, items []store.Invalidation, wantHistory bool) store.Receipt {
-	items = slices.Clone(items)
+	w, items := l.world, slices.Clone(items)
 	keys := keysOf(items, func(item store.Invalidation) string { return item.Key })
-	sent := l.world.log.now()
-	receipt, err := exchange(ctx, l, "invalidate", keys, func() store.Receipt { return l.Backend.Invalidate(ctx, items, wantHistory) })
+	if l.process >= firstRelayID && w.jam.holds() {
+		_ = mono.Sleep(ctx, storeTimeout)
+		return store.Receipt{Errs: slices.Repeat([]error{store.ErrUnavailable}, len(items))}
+	}
+	sent := w.log.now()
+	receipt, err := exchange(ctx, l, "invalidate", keys, func() store.Receipt { return l.invalidateOrRefuse(ctx, items, wantHistory) })
 	if err != nil {
 		return store.Receipt{Errs: slices.Repeat([]error{err}, len(items))}
 	}
-	for _, item := range items {
-		l.world.db.acknowledge(item, sent)
+	for i, item := range items {
+		if !receipt.Failed(i) {
+			w.db.acknowledge(item, sent)
+		}
+	}
+	return receipt
+}
+
+func (l *link) invalidateOrRefuse(ctx context.Context, items []store.Invalidation, wantHistory bool) store.Receipt {
+	var accepted []store.Invalidation
+	errs := make([]error, len(items))
+	for i, item := range items {
+		if key, _ := strconv.Atoi(item.Key); l.world.refusals[key].holds() {
+			errs[i] = errRefused
+			l.world.log.note(l.process, []string{item.Key}, "store refuses the invalidation")
+		} else {
+			accepted = append(accepted, item)
+		}
+	}
+	receipt := l.Backend.Invalidate(ctx, accepted, wantHistory)
+	if len(accepted) < len(items) {
+		receipt.Errs = errs
 	}
 	return receipt
 }

@@ -5,6 +5,8 @@ import (
 	"math/rand/v2"
 	"sync"
 	"time"
+
+	"github.com/seawall-go/seawall/internal/base/lists"
 )
 
 const (
@@ -14,6 +16,7 @@ const (
 	epoch = 100 * 365 * 24 * time.Hour
 	// longestDelay bounds every pause, late request and hung load.
 	longestDelay = 1500 * ms
+	maxKeys      = 6
 	storeTimeout = 250 * ms
 	recoveryTime = 2 * time.Second
 )
@@ -72,6 +75,7 @@ type plan struct {
 	Processes, Clients, Keys int
 	Think                    time.Duration // a client's longest rest between calls
 	WriteShare               float64
+	Prompts                  bool // reads are aimed at writes
 
 	TTL, LeaseTTL, LoadTimeout, MaxWait              time.Duration
 	StaleWhileRevalidate, StaleIfError               time.Duration
@@ -96,8 +100,8 @@ type plan struct {
 
 func newPlan(d *dice) plan {
 	p := plan{
-		Processes: 2 + d.below(3), Clients: 2 + d.below(3), Keys: 1 + d.below(6),
-		Think: oneOf(d, 150*ms, 400*ms), WriteShare: oneOf(d, 0.03, 0.1, 0.3),
+		Processes: 2 + d.below(3), Clients: 2 + d.below(3), Keys: 1 + d.below(maxKeys),
+		Think: oneOf(d, 150*ms, 400*ms), WriteShare: oneOf(d, 0.03, 0.1, 0.3), Prompts: d.chance(0.7),
 		TTL: oneOf(d, 300*ms, 2*time.Second, time.Hour), LeaseTTL: oneOf(d, 100*ms, time.Second),
 		LoadTimeout: oneOf(d, 400*ms, 5*time.Second), MaxWait: oneOf(d, 0, 200*ms),
 		StaleWhileRevalidate: oneOf(d, 0, 0, time.Minute), StaleIfError: oneOf(d, 0, 0, time.Minute),
@@ -113,11 +117,11 @@ func newPlan(d *dice) plan {
 	if p.Relays > 0 && p.Replication != floorOnly { // the bound needs a way to read the primary
 		p.MaxStaleness = oneOf(d, 0, 300*ms, time.Second)
 	}
-	for _, u := range []upset{evict, crash, partition, outage, deafen, cutRelay, killRelay, failDatabase, cutDatabase, clearCache} {
-		if d.chance(0.4) && (p.Relays > 0 || u != cutRelay && u != killRelay && u != cutDatabase) {
-			p.Upsets = append(p.Upsets, u)
-		}
+	upsets := []upset{evict, crash, partition, outage, deafen, refuseKey, failDatabase, clearCache}
+	if p.Relays > 0 {
+		upsets = append(upsets, cutRelay, jamRelays, killRelay, cutDatabase)
 	}
+	p.Upsets = lists.Filter(upsets, func(upset) bool { return d.chance(0.4) })
 	p.RoundTrip, p.Stalls = oneOf(d, 0, 30*ms), d.chance(0.5)
 	if p.Replication != floorOnly && d.chance(0.5) { // a floor is for a cache's own rows
 		p.Dependence, p.Filter = oneOf(d, fromKey, namedLate, nested), false
@@ -130,8 +134,11 @@ func newPlan(d *dice) plan {
 
 // makeStrict takes out what a strict cache refuses.
 func (p *plan) makeStrict(d *dice) {
-	p.Strict, p.StrictReplicas, p.Suspends = true, d.chance(0.3), d.chance(0.15)
+	p.Strict, p.StrictReplicas, p.Suspends = true, d.chance(0.3), d.chance(0.12)
 	p.Local, p.Filter, p.Fallback, p.StaleWhileRevalidate, p.StaleIfError, p.Replication = false, false, false, 0, 0, noReplica
+	if p.Suspends {
+		p.TTL = time.Hour // so that entries outlast the outage
+	}
 	if p.Dependence != nested {
 		p.Dependence = independent
 	}
@@ -139,7 +146,7 @@ func (p *plan) makeStrict(d *dice) {
 
 func (p plan) stormLength() time.Duration {
 	if p.Suspends {
-		return 2 * longOutage
+		return 2*longOutage + time.Second
 	}
 	return 3 * time.Second
 }

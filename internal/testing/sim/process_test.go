@@ -64,7 +64,19 @@ func (w *world) startProcess(id int) *process {
 			}
 		})
 	}
+	p.clients.Go(p.followPrompts)
 	return p
+}
+
+func (p *process) followPrompts() {
+	for over := time.After(p.storm.left()); !p.link.dead.Load(); {
+		select {
+		case key := <-p.prompts:
+			p.clients.Go(func() { p.read(key, time.Second, false) })
+		case <-over:
+			return
+		}
+	}
 }
 
 func (p *process) config(d *dice) seawall.Config[int, checker.Row] {
@@ -150,10 +162,15 @@ func (p *process) finish(r checker.Read) {
 	for _, part := range r.Parts() {
 		p.log.read(part)
 	}
-	switch hit := r.Answer != checker.Failed && (r.Source == checker.Store || r.Source == checker.Local); {
-	case hit && p.plan.Dependence != independent:
+	if hit := r.Answer != checker.Failed && (r.Source == checker.Store || r.Source == checker.Local); !hit || !p.storm.holds() {
+		return
+	}
+	if p.plan.MaxStaleness > 0 {
+		p.log.count(boundedHits, 1)
+	}
+	if p.plan.Dependence != independent {
 		p.log.count(dependentHits, 1)
-	case hit && p.plan.Strict:
+	} else if p.plan.Strict {
 		p.log.count(strictHits, 1)
 	}
 }

@@ -78,7 +78,8 @@ func (w *world) startRelay(after time.Duration) relayProcess {
 }
 
 // suspendAndResume is an operator who takes strict writes through a long outage, as docs/strict.md says to.
-func (w *world) suspendAndResume() {
+// The bystander may hear nothing of it, and what was written meanwhile may long stay undelivered.
+func (w *world) suspendAndResume(bystander node) {
 	d := newDice(w.seed, operatorID)
 	n := w.connect(operatorID, d)
 	defer n.disconnect()
@@ -95,6 +96,17 @@ func (w *world) suspendAndResume() {
 
 	time.Sleep(d.between(200*ms, time.Second))
 	w.outage.holdFor(longOutage)
+	if d.chance(0.5) {
+		bystander.sqlLink.cut.holdFor(longOutage + longestDelay)
+	}
+	switch d.below(3) {
+	case 0:
+		w.jam.holdFor(w.storm.left())
+	case 1:
+		for key := range w.plan.Keys {
+			w.refusals[key].holdFor(w.storm.left())
+		}
+	}
 	_ = insist("suspend", longOutage, n.box.SuspendStrict) // one that fails halfway is resumed too
 	time.Sleep(w.outage.left() + d.between(ms, time.Second))
 	if err := insist("resume", time.Minute, n.box.ResumeStrict); err != nil {

@@ -19,16 +19,19 @@ const coldKeys = 2
 
 // A world is one run of one seed.
 type world struct {
-	seed    uint64
-	plan    plan
-	log     *journal
-	store   *memstore.Store
-	db      *database
-	sqlite  *sqliteFile
-	storm   condition
-	outage  condition             // of the store, for every process
-	cleared atomic.Bool           // the store has run a clear
-	failure atomic.Pointer[error] // the first that is not the checker's to find
+	seed     uint64
+	plan     plan
+	log      *journal
+	store    *memstore.Store
+	db       *database
+	sqlite   *sqliteFile
+	storm    condition
+	outage   condition             // of the store, for every process
+	prompts  chan int              // keys for some process to read at once
+	cleared  atomic.Bool           // the store has run a clear
+	jam      condition             // relays get all but their invalidations through
+	refusals [maxKeys]condition    // the store refuses to invalidate these keys
+	failure  atomic.Pointer[error] // the first that is not the checker's to find
 
 	// Only the run's own goroutine uses these.
 	dice            *dice
@@ -42,7 +45,7 @@ func newWorld(seed uint64, file *sqliteFile) *world {
 	d := newDice(seed, 0)
 	w := &world{seed: seed, plan: newPlan(d), dice: d, sqlite: file, log: &journal{start: time.Now(), events: map[event]int{}}}
 	w.store = memstore.New(1<<20, w.plan.markerTTL())
-	w.db = &database{world: w}
+	w.db, w.prompts = &database{world: w}, make(chan int)
 	h := &w.log.history
 	h.Budget = checker.Budget{Concurrent: w.plan.Slots, Rate: w.plan.Rate, Burst: burst}
 	h.Slack = time.Microsecond // the journal's clock runs a few nanoseconds ahead
@@ -67,6 +70,20 @@ func (w *world) delay(d *dice) time.Duration {
 	return d.between(50*time.Microsecond, 3*ms)
 }
 
+// prompt has some process read a key after a while. Clients that choose at random seldom meet the moments at which a
+// promise is tight: during a write, just after its commit, and just past MaxStaleness.
+func (w *world) prompt(key int, after time.Duration) {
+	if !w.plan.Prompts {
+		return
+	}
+	time.AfterFunc(after, func() {
+		select {
+		case w.prompts <- key:
+		default:
+		}
+	})
+}
+
 // run plays a storm, a recovery and two stampedes. A goroutine that outlives it fails the bubble.
 func (w *world) run() (*checker.Report, error) {
 	defer w.store.Close()
@@ -79,11 +96,11 @@ func (w *world) run() (*checker.Report, error) {
 	for range w.plan.Relays {
 		w.relays = append(w.relays, w.startRelay(0))
 	}
-	if w.plan.Suspends {
-		w.operator.Go(w.suspendAndResume)
-	}
 	for range w.plan.Processes {
 		w.live = append(w.live, w.spawn())
+	}
+	if bystander := w.live[0].node; w.plan.Suspends {
+		w.operator.Go(func() { w.suspendAndResume(bystander) })
 	}
 	for time.Sleep(w.dice.between(20*ms, time.Second)); w.storm.holds(); time.Sleep(w.dice.between(20*ms, time.Second)) {
 		if len(w.plan.Upsets) > 0 {
@@ -138,6 +155,8 @@ const (
 	outage       upset = "outage"
 	deafen       upset = "deafen"
 	cutRelay     upset = "cut the relay"
+	jamRelays    upset = "lose the relays' invalidations"
+	refuseKey    upset = "refuse a key's invalidations"
 	killRelay    upset = "kill the relay"
 	failDatabase upset = "fail the database"
 	cutDatabase  upset = "cut a process from its outbox"
@@ -169,6 +188,10 @@ func (w *world) inflict(u upset) {
 		p.link.feed.deaf.holdFor(length)
 	case cutRelay:
 		w.relays[i%len(w.relays)].link.cut.holdFor(length)
+	case jamRelays:
+		w.jam.holdFor(length)
+	case refuseKey:
+		w.refusals[key].holdFor(length)
 	case killRelay:
 		r := &w.relays[i%len(w.relays)]
 		r.link.dead.Store(true)

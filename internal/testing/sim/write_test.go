@@ -25,6 +25,7 @@ type change struct {
 
 func (p *process) write(d *dice, key int, timeout time.Duration) {
 	c := &change{Write: checker.Write{Process: p.id, Key: key, Deleted: d.chance(0.3)}, lag: d.between(10*ms, longestDelay)}
+	p.prompt(key, d.between(100*time.Microsecond, 100*ms))
 	switch choice := d.float(); {
 	case p.box == nil:
 		p.db.commit(c)
