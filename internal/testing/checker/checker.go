@@ -1,7 +1,6 @@
 package checker
 
 import (
-	"cmp"
 	"fmt"
 	"iter"
 	"maps"
@@ -27,6 +26,7 @@ const (
 	OnceOnly             Promise = "once-only writes"
 	ReturnsByDeadline    Promise = "calls return by their deadline"
 	Recovers             Promise = "reads succeed once the faults end"
+	NoNeedlessFailure    Promise = "no needless failure"
 )
 
 // A Limit is a stated limit of a promise, which excuses what would otherwise violate it.
@@ -40,6 +40,7 @@ const (
 	MarkerLost      Limit = "a marker lost while the replica was behind"
 	NoFloor         Limit = "a replica's answer that no floor could judge"
 	Stalled         Limit = "a deadline that passed in a stopped process"
+	AheadOfDatabase Limit = "a strict read of a commit that a failover lost, until the relay's clear"
 )
 
 // maxExamples is how many violations a Report describes.
@@ -57,12 +58,15 @@ type Report struct {
 	Reads, Failed, Writes, Loads int
 	Sources                      [sources]int // of the reads that were answered
 	Excused                      map[Limit]int
+	Causes                       map[Cause]int // of the reads that failed
 	Violations                   map[Promise]int
 	Examples                     []Violation
 }
 
 // NewReport returns an empty report.
-func NewReport() *Report { return &Report{Excused: map[Limit]int{}, Violations: map[Promise]int{}} }
+func NewReport() *Report {
+	return &Report{Excused: map[Limit]int{}, Causes: map[Cause]int{}, Violations: map[Promise]int{}}
+}
 
 // Add adds the counts of another report.
 func (r *Report) Add(o *Report) {
@@ -72,6 +76,9 @@ func (r *Report) Add(o *Report) {
 	}
 	for limit, n := range o.Excused {
 		r.Excused[limit] += n
+	}
+	for cause, n := range o.Causes {
+		r.Causes[cause] += n
 	}
 	for promise, n := range o.Violations {
 		r.Violations[promise] += n
@@ -85,6 +92,9 @@ func (r *Report) String() string {
 		fmt.Fprintf(&b, " %v %d,", source, r.Sources[source])
 	}
 	fmt.Fprintf(&b, " absent from a batch %d, failed %d\n", r.Sources[Untold], r.Failed)
+	for _, cause := range slices.Sorted(maps.Keys(r.Causes)) {
+		fmt.Fprintf(&b, "failed: %d, %s\n", r.Causes[cause], cause)
+	}
 	for _, limit := range slices.Sorted(maps.Keys(r.Excused)) {
 		fmt.Fprintf(&b, "excused: %d, %s\n", r.Excused[limit], limit)
 	}
@@ -105,21 +115,22 @@ func (r *Report) String() string {
 type checker struct {
 	*History
 	report *Report
-	rows   map[int][]Write // each key's versions, in order
+	rows   map[int]timeline
+
+	// These two are kept only under Hindrances.
+	failed []Read
+	fills  map[fill]Span
 }
 
 // Check judges a history and its reads.
 func Check(h *History, reads iter.Seq[Read]) *Report {
-	c := &checker{History: h, report: NewReport(), rows: map[int][]Write{}}
+	c := &checker{History: h, report: NewReport(), rows: timelines(h), fills: map[fill]Span{}}
 	c.report.Writes, c.report.Loads = len(h.Writes), len(h.Loads)
-	for _, w := range h.Writes {
-		c.rows[w.Key] = append(c.rows[w.Key], w)
-	}
-	for _, versions := range c.rows {
-		slices.SortFunc(versions, func(a, b Write) int { return cmp.Compare(a.Version, b.Version) })
-	}
 	for r := range reads {
 		c.checkRead(&r)
+	}
+	if h.Hindrances != nil {
+		c.checkFailures()
 	}
 	c.checkCalls()
 	c.checkBudget()
@@ -142,6 +153,11 @@ func (c *checker) checkCalls() {
 			c.violate(OnceOnly, w.Key, "operation %q is applied again: %v", w.Operation, w)
 		}
 		applied[w.Operation] = true
+	}
+	for _, failover := range c.Failovers {
+		for _, w := range failover.Lost { // the new primary may apply it again
+			applied[w.Operation] = true
+		}
 	}
 	for _, call := range c.Calls {
 		if call.Applied != "" && !applied[call.Applied] {

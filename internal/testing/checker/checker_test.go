@@ -18,9 +18,10 @@ const (
 // version 1 from the store at 20 s. Nothing yet owes it version 2.
 type scene struct {
 	History
-	cache *Cache
-	write *Write
-	read  Read
+	cache  *Cache
+	write  *Write
+	read   Read
+	others []Read
 }
 
 func newScene() *scene {
@@ -57,12 +58,41 @@ func rollback(s *scene) {
 
 func killed(s *scene) { s.Rollbacks[0].Serving = 17 * sec }
 
+func strict(s *scene) { s.cache.Strict = true }
+
+func recovered(s *scene) { s.Recoveries = []Recovery{{17 * sec, 18 * sec}} }
+
+func evicting(span Span) step { return func(s *scene) { s.Evictions = []Span{span} } }
+
+// lost has a failover take the write back, at the latest by the given time.
+func lost(promoted Time) step {
+	return func(s *scene) {
+		s.Failovers = []Failover{{Span{promoted - sec, promoted}, []Write{*s.write}}}
+		s.Writes, s.write = s.Writes[:1], &s.Failovers[0].Lost[0]
+	}
+}
+
+func readsLost(s *scene) { s.read.Version = 2 }
+
+// rewritten has the new primary take a write, which is acknowledged before the read.
+func rewritten(s *scene) {
+	s.Writes = append(s.Writes, Write{Key: 7, Version: 3, Began: 17 * sec, Committed: 18 * sec, Acked: 18 * sec})
+}
+
+// lostAgain has a second failover take back a write that followed the first.
+func lostAgain(s *scene) {
+	again := Write{Key: 7, Version: 3, Began: 14 * sec, Committed: 14 * sec, Acked: 14 * sec}
+	s.Failovers = append(s.Failovers, Failover{Span{15 * sec, 16 * sec}, []Write{again}})
+}
+
 func stall(process int, ended Time) step {
 	return func(s *scene) { s.Stalls = []Stall{{process, Span{20 * sec, ended}}} }
 }
 
 func load(process int, began, ended Time) step {
-	return func(s *scene) { s.Loads = append(s.Loads, Load{process, []int{7}, Span{began, ended}}) }
+	return func(s *scene) {
+		s.Loads = append(s.Loads, Load{Process: process, Keys: []int{7}, Span: Span{began, ended}})
+	}
 }
 
 func stampede(storeDown bool) step {
@@ -76,23 +106,32 @@ func play(steps []step) *Report {
 	for _, step := range steps {
 		step(s)
 	}
-	return Check(&s.History, slices.Values([]Read{s.read}))
+	return Check(&s.History, slices.Values(append(s.others, s.read)))
 }
 
 func TestEachViolationIsCaught(t *testing.T) {
 	for promise, scenes := range map[Promise]map[string][]step{
 		FreshAfterInvalidate: {
-			"an old value":                      {acked},
-			"a deleted row":                     {acked, func(s *scene) { s.write.Deleted = true }},
-			"a local copy after a second":       {acked, local},
-			"a store hit beside a local tier":   {justAcked, local, func(s *scene) { s.read.Source = Store }},
-			"a stale value from the store":      {acked, flagged},
-			"an unflagged copy":                 {acked, local, flagged, func(s *scene) { s.read.Stale = false }},
-			"a stale copy with the store up":    {acked, local, flagged, func(s *scene) { s.read.Bypassed = false }},
-			"a replica with its marker":         {acked, replicas, loaded},
-			"a replica below the floor":         {acked, replicas, floorOnly, loaded},
-			"an eviction without replicas":      {acked, evicted},
-			"an eviction after replication":     {acked, replicas, evicted, func(s *scene) { s.write.Replicated = 11 * sec }},
+			"an old value":                    {acked},
+			"a deleted row":                   {acked, func(s *scene) { s.write.Deleted = true }},
+			"a local copy after a second":     {acked, local},
+			"a store hit beside a local tier": {justAcked, local, func(s *scene) { s.read.Source = Store }},
+			"a stale value from the store":    {acked, flagged},
+			"an unflagged copy":               {acked, local, flagged, func(s *scene) { s.read.Stale = false }},
+			"a stale copy with the store up":  {acked, local, flagged, func(s *scene) { s.read.Bypassed = false }},
+			"a replica with its marker":       {acked, replicas, loaded},
+			"a replica below the floor":       {acked, replicas, floorOnly, loaded},
+			"an eviction without replicas":    {acked, evicted},
+			"an eviction after replication":   {acked, replicas, evicted, func(s *scene) { s.write.Replicated = 11 * sec }},
+			"evictions before the write":      {acked, replicas, evicting(Span{5 * sec, 8 * sec})},
+			"evictions after replication":     {acked, replicas, evicting(Span{12 * sec, 13 * sec}), func(s *scene) { s.write.Replicated = 11 * sec }},
+			"a write that is yet to be lost":  {acked, lost(23 * sec)},
+			"a restored row, written since":   {lost(16 * sec), rewritten},
+			"a lost row, written since":       {lost(16 * sec), rewritten, readsLost},
+			"a write that began after a later one": {acked, func(s *scene) {
+				s.Writes = append(s.Writes, Write{Key: 7, Version: 3, Began: 9 * sec, Acked: 12 * sec})
+				s.Writes[1].Began, s.Writes[1].Acked = 22*sec, 0
+			}},
 			"a clear with LoadPrimary":          {acked, replicas, cleared},
 			"a rollback that kept the write":    {acked, rollback, func(s *scene) { s.Rollbacks[0].Kept = 12 * sec }},
 			"a rollback that has been repaired": {acked, rollback, func(s *scene) { s.Rollbacks[0].Repaired = 19 * sec }},
@@ -103,8 +142,8 @@ func TestEachViolationIsCaught(t *testing.T) {
 			"after a failed invalidation": {own},
 			"from the local tier":         {own, justAcked, local},
 		},
-		StrictReads:   {"a commit that is not yet invalidated": {func(s *scene) { s.cache.Strict = true }}},
-		ExactGetFresh: {"an old value": {fresh}, "in a rollback": {fresh, rollback}},
+		StrictReads:   {"a commit that is not yet invalidated": {strict}},
+		ExactGetFresh: {"an old value": {fresh}, "in a rollback": {fresh, rollback}, "a lost commit": {fresh, lost(16 * sec), readsLost}},
 		OnlyCommitted: {
 			"a version never written":  {func(s *scene) { s.read.Version = 3 }},
 			"a version not yet begun":  {func(s *scene) { s.read.Version, s.write.Began = 2, 22*sec }},
@@ -114,11 +153,18 @@ func TestEachViolationIsCaught(t *testing.T) {
 			"a row that always existed":     {absent},
 			"a row created and invalidated": {absent, created, acked},
 			"a row deleted afterwards":      {absent, func(s *scene) { s.write.Deleted, s.write.Began = true, 22*sec }},
+			"a deletion that was lost":      {absent, lost(16 * sec), recovered, func(s *scene) { s.write.Deleted = true }},
 			"a filter from a snapshot":      {absent, created, acked, rollback, killed, func(s *scene) { s.read.Source = Filter }},
 			"a replica's absence, cached":   {absent, created, acked, replicas, floorOnly},
 		},
-		NoLostInvalidation: {"after a recovery": {outbox, func(s *scene) { s.Recoveries = []Recovery{{11 * sec, 13 * sec}} }}},
+		NoLostInvalidation: {
+			"after a recovery":                {outbox, recovered},
+			"a lost commit":                   {lost(16 * sec), readsLost, recovered},
+			"a lost commit, strictly":         {strict, lost(16 * sec), readsLost, recovered},
+			"the first of two that were lost": {lost(13 * sec), lostAgain, readsLost, recovered},
+		},
 		BoundedStaleness: {
+			"a lost commit":         {lost(16 * sec), readsLost, func(s *scene) { s.cache.MaxStaleness = 3 * sec }},
 			"from the store":        {bounded},
 			"from a flagged copy":   {bounded, local, flagged},
 			"long after a rollback": {bounded, rollback, killed},
@@ -156,7 +202,8 @@ func TestStatedLimitsAreExcusedAndCounted(t *testing.T) {
 		LocalLag:        {{justAcked, local}},
 		UnconfirmedCopy: {{acked, local, flagged}},
 		RolledBack:      {{acked, rollback, killed}, {bounded, rollback}},
-		MarkerLost:      {{acked, replicas, evicted}, {acked, replicas, floorOnly, cleared}},
+		MarkerLost:      {{acked, replicas, evicted}, {acked, replicas, floorOnly, cleared}, {acked, replicas, evicting(Span{8 * sec, 12 * sec})}},
+		AheadOfDatabase: {{strict, lost(16 * sec), readsLost}},
 		NoFloor:         {{acked, replicas, floorOnly, loaded, created, absent}, {acked, replicas, floorOnly, loaded, flagged}},
 		Stalled:         {{overdue, stall(2, 23*sec)}},
 	} {
@@ -179,6 +226,14 @@ func TestLawfulHistoriesPass(t *testing.T) {
 		"within the staleness bound":       {bounded, func(s *scene) { s.cache.MaxStaleness = 10 * sec }},
 		"a recovery without the outbox":    {func(s *scene) { s.Recoveries = []Recovery{{11 * sec, 13 * sec}} }},
 		"a failure under faults":           {acked, func(s *scene) { s.read.Answer = Failed }},
+		"a row that a failover restored":   {acked, strict, lost(16 * sec), recovered},
+		"a row that two restored":          {acked, lost(13 * sec), lostAgain, recovered},
+		"an absence that one restored":     {absent, created, acked, lost(16 * sec), recovered},
+		"a lost commit, before a recovery": {lost(16 * sec), readsLost},
+		"a lost commit, within the bound":  {lost(16 * sec), readsLost, func(s *scene) { s.cache.MaxStaleness = 5 * sec }},
+		"a lost operation, applied again": {lost(16 * sec), func(s *scene) {
+			s.Writes[0].Operation, s.write.Operation, s.Calls = "a", "a", []Call{{Applied: "a"}}
+		}},
 		"one load":                         {stampede(false), load(1, ms, 2*ms)},
 		"one at a time without the store":  {stampede(true), load(1, ms, 2*ms), load(1, 2*ms, 3*ms), load(2, ms, 3*ms)},
 		"the whole budget in each process": {load(1, ms, 9*ms), load(1, 2*ms, 9*ms), load(2, 3*ms, 4*ms)},
@@ -199,7 +254,7 @@ func TestBatchResultsAreRecordedByKey(t *testing.T) {
 	err := &seawall.BatchError[int]{Failed: map[int]error{4: seawall.ErrOverloaded}}
 	for _, want := range []Read{
 		{Key: 1, Answer: Found, Version: 5, Source: Store}, {Key: 2, Answer: Found, Version: -1, Source: Store},
-		{Key: 3, Answer: Failed}, {Key: 4, Answer: Failed}, {Key: 5, Answer: Absent},
+		{Key: 3, Answer: Failed}, {Key: 4, Answer: Failed, Failure: Shed}, {Key: 5, Answer: Absent},
 	} {
 		if got := (Read{Key: want.Key}).AnsweredInBatch(results, err); got != want {
 			t.Errorf("got %v, want %v", got, want)

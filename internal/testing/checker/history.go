@@ -35,6 +35,12 @@ type History struct {
 	Rollbacks   []Rollback
 	LostMarkers []LostMarker
 	Stalls      []Stall
+	Failovers   []Failover
+	// Evictions are spans in which the store could lose or refuse any marker.
+	Evictions []Span
+
+	// Hindrances, if there are any, hold every failed read to having a cause.
+	Hindrances *Hindrances
 }
 
 // A Cache is what a cache's configuration means for the promises.
@@ -87,6 +93,22 @@ const (
 	Absent
 )
 
+// A Failure is the kind of a failed read's error.
+type Failure byte
+
+// The failures.
+const (
+	OtherError   Failure = iota
+	TimedOut             // the caller's deadline
+	QueryFailed          // ErrQuery
+	LoadTimedOut         // ErrLoadTimeout
+	Shed                 // ErrOverloaded
+)
+
+func (f Failure) String() string {
+	return [...]string{"an error", "timed out", "the query failed", "the load timed out", "shed"}[f]
+}
+
 // A Source is where an answer came from.
 type Source byte
 
@@ -119,11 +141,18 @@ type Read struct {
 	// MustAnswer says that nothing was wrong at the time, so that a failure is a violation.
 	MustAnswer bool
 
+	Failure Failure
+	Loaded  Time   // the Row's
+	Batch   *Batch // of a LookupMany; only a failed read needs it
+
 	joined *Row
 }
 
+// A Batch is the keys of one call, each of which can hold up the others.
+type Batch struct{ Keys []int }
+
 func (r Read) String() string {
-	answer := [...]string{"an error", fmt.Sprint("version ", r.Version), "not found"}[r.Answer]
+	answer := [...]string{r.Failure.String(), fmt.Sprint("version ", r.Version), "not found"}[r.Answer]
 	return fmt.Sprintf("process %d reads key %d through cache %d from %v to %v: %s (%v, stale %t, bypassed %t)",
 		r.Process, r.Key, r.Cache, r.Began, r.Ended, answer, r.Source, r.Stale, r.Bypassed)
 }
@@ -133,6 +162,8 @@ type Load struct {
 	Process int
 	Keys    []int
 	Span
+	Cache  int
+	Failed bool
 }
 
 // A Call is any call with a deadline, other than a read.
@@ -163,6 +194,14 @@ type Rollback struct {
 	Switched Time // the former primary acknowledged nothing after this
 	Serving  Time // its successor answered by this; zero unless the former primary was killed
 	Repaired Time // the relay had replayed
+}
+
+// A Failover is the promotion of a standby of the database. It runs from before the former primary was fenced
+// until the standby was a primary.
+type Failover struct {
+	Span
+	// Lost are the commits that the standby lacked. They are not among History.Writes, and their versions are not used again.
+	Lost []Write
 }
 
 // AllKeys is the LostMarker.Key of a clear.

@@ -1,7 +1,6 @@
 package checker
 
 import (
-	"cmp"
 	"slices"
 	"time"
 )
@@ -21,18 +20,26 @@ func (c *checker) checkRead(r *Read) {
 	if r.Answer == Failed {
 		if c.report.Failed++; r.MustAnswer {
 			c.violate(Recovers, r.Key, "%v", *r)
+		} else if c.Hindrances != nil {
+			c.failed = append(c.failed, *r)
 		}
 		return
 	}
 	c.report.Sources[r.Source]++
-	later, ok := versionsAfter(c.rows[r.Key], r)
+	if c.Hindrances != nil {
+		c.noteHit(r)
+	}
+	later, ok := c.rows[r.Key].after(r)
 	if !ok {
 		c.violate(blame(r, OnlyCommitted), r.Key, "%v, which the row had never been", *r)
 		return
 	}
 	var excuse Limit
 	for i := range later {
-		for _, d := range c.debts(r, &later[i]) {
+		if later[i].earliest >= r.Began {
+			break
+		}
+		for _, d := range c.debts(r, &later[i].Write) {
 			if d.since == 0 || d.since >= r.Began {
 				continue
 			}
@@ -55,24 +62,6 @@ func blame(r *Read, promise Promise) Promise {
 		return NoFalseNotFound
 	}
 	return promise
-}
-
-// versionsAfter returns the versions that followed the one that was read. An absence is taken to be
-// the latest that it can have been, and a row is absent before its first version unless that is initial.
-func versionsAfter(versions []Write, r *Read) (later []Write, ok bool) {
-	if r.Answer == Found {
-		i, ok := slices.BinarySearchFunc(versions, r.Version, func(w Write, v int64) int { return cmp.Compare(w.Version, v) })
-		if !ok || versions[i].Deleted || versions[i].Began > r.Ended {
-			return nil, false
-		}
-		return versions[i+1:], true
-	}
-	for i := len(versions) - 1; i >= 0; i-- {
-		if versions[i].Deleted && versions[i].Began <= r.Ended {
-			return versions[i+1:], true
-		}
-	}
-	return versions, len(versions) == 0 || versions[0].Began > 0
 }
 
 // A debt says that a promise owes a write to the reads that begin after an instant, if that is not zero.
@@ -115,8 +104,8 @@ func (c *checker) recovered(w *Write) Time {
 }
 
 // excuse returns the limit under which a read may miss a write that it is owed, if there is one.
-func (c *checker) excuse(r *Read, w *Write, d debt) Limit {
-	cache := &c.Caches[r.Cache]
+func (c *checker) excuse(r *Read, v *version, d debt) Limit {
+	cache, w := &c.Caches[r.Cache], &v.Write
 	local := cache.Local && (r.Source == Local || r.Source == Untold)
 	byNotice := d.promise == FreshAfterInvalidate || d.promise == NoLostInvalidation
 	switch {
@@ -124,6 +113,8 @@ func (c *checker) excuse(r *Read, w *Write, d debt) Limit {
 		return NoFloor
 	case r.Source == Fresh:
 		return ""
+	case v.restored && d.promise == StrictReads: // the relay's clear is owed as any invalidation is
+		return AheadOfDatabase
 	case local && byNotice && r.Began <= d.since+localGrace:
 		return LocalLag
 	case local && byNotice && cache.StaleIfError && r.Stale && r.Bypassed:
@@ -144,6 +135,9 @@ func unjudged(r *Read) bool {
 // markerLost reports whether the write's marker was removed before the replica had the write. A clear counts
 // only if byClear is set, because a cache that has LoadPrimary reads the primary after a clear.
 func (c *checker) markerLost(r *Read, w *Write, byClear bool) bool {
+	if behind := (Span{w.Began, min(w.Replicated, r.Ended)}); w.Replicated != 0 && slices.ContainsFunc(c.Evictions, behind.overlaps) {
+		return true
+	}
 	return slices.ContainsFunc(c.LostMarkers, func(lost LostMarker) bool {
 		return (lost.Key == r.Key || byClear && lost.Key == AllKeys) && w.Began < lost.At && lost.At < min(w.Replicated, r.Ended)
 	})

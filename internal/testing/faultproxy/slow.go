@@ -13,10 +13,14 @@ import (
 const buffered = 2 * time.Millisecond
 
 // Slow makes the connections that open from now on share a link with this round trip and, in each
-// direction, this bandwidth. Zero bits a second is no limit.
+// direction, this bandwidth. Zero bits a second is no limit, and Slow(0, 0) ends the slowness.
 func (p *Proxy) Slow(roundTrip time.Duration, bitsPerSecond float64) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	if roundTrip == 0 && bitsPerSecond == 0 {
+		p.wires = [2]*wire{}
+		return
+	}
 	for i := range p.wires {
 		p.wires[i] = &wire{delay: roundTrip / 2, bitsPerSecond: bitsPerSecond}
 	}

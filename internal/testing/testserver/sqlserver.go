@@ -64,6 +64,19 @@ func (s *SQLServer) Start() {
 	must(s.t, s.server.start())
 }
 
+// StartElsewhere is Start on another port, which fences the server off from its clients. It changes Addr.
+func (s *SQLServer) StartElsewhere() {
+	s.t.Helper()
+	must(s.t, s.server.launch())
+	s.Addr = hostPort(s.server.ports[0])
+}
+
+// Remove kills the server and deletes its data, ahead of the test's end.
+func (s *SQLServer) Remove() {
+	s.t.Helper()
+	must(s.t, s.server.close())
+}
+
 // NewDatabase creates an empty database.
 func (s *SQLServer) NewDatabase(t testing.TB) *Database {
 	t.Helper()

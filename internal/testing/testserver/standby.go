@@ -72,3 +72,15 @@ func (s *SQLServer) Promote() {
 		s.admin().CLI(s.t, "STOP REPLICA; RESET REPLICA ALL; SET GLOBAL read_only = OFF")
 	}
 }
+
+// PauseReplay has a PostgreSQL standby go on receiving commits, but show none until ResumeReplay.
+func (s *SQLServer) PauseReplay() {
+	s.t.Helper()
+	must(s.t, s.admin().exec("SELECT pg_wal_replay_pause()"))
+}
+
+// ResumeReplay ends a PauseReplay.
+func (s *SQLServer) ResumeReplay() {
+	s.t.Helper()
+	must(s.t, s.admin().exec("SELECT pg_wal_replay_resume()"))
+}

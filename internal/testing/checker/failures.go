@@ -1,0 +1,169 @@
+package checker
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/seawall-go/seawall/internal/base/lists"
+)
+
+// A Cause is why a read had to fail.
+type Cause string
+
+// The causes. A read that ran out of time is counted under the one that took most of it.
+const (
+	DatabaseDown Cause = "its load failed in an outage of the database"
+	LoadOverran  Cause = "its load outlasted LoadTimeout"
+	Overload     Cause = "it was shed from a full budget"
+
+	BothDown    Cause = "out of time, waiting for a silent store after the origin had failed it"
+	SlowLoad    Cause = "out of time, while its load ran"
+	BudgetFull  Cause = "out of time, while the budget was full"
+	OthersLease Cause = "out of time, behind the lease of a slow load, or of a process that was stopped, cut off or dead"
+	SilentStore Cause = "out of time, within the store's Timeout of its falling silent"
+	Stopped     Cause = "out of time, while its process was not running"
+)
+
+const (
+	// ownWork is the most of a read's time that may go unexplained, and never over half of it. It covers round trips and
+	// pauses that were too short to be recorded.
+	ownWork = 200 * time.Millisecond
+	// degrading is how long before its deadline a read under StaleIfError gives its load up.
+	degrading = 100 * time.Millisecond
+	// lasting is how far back the overload that sheds a read must show.
+	lasting = time.Second
+)
+
+// checkFailures holds each failed read to promise 9: neither the store nor the origin could answer it in time.
+func (c *checker) checkFailures() {
+	e := c.gatherEvidence()
+	for i := range c.failed {
+		r := &c.failed[i]
+		if cause, lack := c.cause(r, e); cause != "" {
+			c.report.Causes[cause]++
+		} else {
+			c.violate(NoNeedlessFailure, r.Key, "%v, with the deadline %v: %s", *r, r.Deadline, lack)
+		}
+	}
+}
+
+// cause returns why a read had to fail, or else what speaks against its failure.
+func (c *checker) cause(r *Read, e *evidence) (_ Cause, lack string) {
+	stored := c.storeCouldAnswer(r, e)
+	if r.Failure == TimedOut {
+		return c.delay(r, e, stored)
+	}
+	if stored {
+		return "", "the store had its entry"
+	}
+	// A flight ends only once it has given its lease back, and takes callers until then.
+	recent := Span{r.Began - c.Slack, r.Ended}
+	own := flight{r.Process, entry{r.Cache, r.Key}}
+	switch r.Failure {
+	case QueryFailed:
+		if e.broken[own].meets(recent) {
+			return DatabaseDown, ""
+		}
+		return "", "no load of its key failed in an outage"
+	case LoadTimedOut:
+		if e.overrun[own].meets(recent) {
+			return LoadOverran, ""
+		}
+		return "", "no load of its key took that long"
+	case Shed:
+		if e.overloaded(r.Process, r.Ended) {
+			return Overload, ""
+		}
+		return "", "the budget had had room"
+	}
+	return "", "no limit allows that error"
+}
+
+func (e *evidence) overloaded(process int, at Time) bool {
+	before := Span{at - lasting, at}
+	return union(e.full[process].within(before), e.stalled[process].within(before)).length() >= lasting/2
+}
+
+// storeCouldAnswer reports whether the store was in reach, had the read's entry throughout, and was not to be bypassed.
+func (c *checker) storeCouldAnswer(r *Read, e *evidence) bool {
+	cache := &c.Caches[r.Cache]
+	// A batch does not say whether a key that failed was bypassed.
+	bypassed := r.Bypassed || r.Batch != nil && (cache.MaxStaleness > 0 || cache.Strict)
+	return r.Source != Fresh && !bypassed && !e.storeDown[r.Process].meets(r.Span) &&
+		slices.ContainsFunc(e.stored[entry{r.Cache, r.Key}], func(held Span) bool { return held.Began <= r.Began && r.Ended <= held.Ended })
+}
+
+// flights returns those of all the keys of the read's call.
+func (r *Read) flights() []flight {
+	keys := []int{r.Key}
+	if r.Batch != nil {
+		keys = r.Batch.Keys
+	}
+	return lists.Map(keys, func(key int) flight { return flight{r.Process, entry{r.Cache, key}} })
+}
+
+// delay accounts for the time of a read that ran out of it. The origin explains none of it if the store could answer.
+func (c *checker) delay(r *Read, e *evidence, stored bool) (_ Cause, lack string) {
+	earliest := r.Deadline
+	if c.Caches[r.Cache].StaleIfError {
+		earliest -= degrading
+	}
+	if r.Ended < earliest-handover {
+		return "", "it gave up early"
+	}
+	life := Span{r.Began, min(r.Ended, r.Deadline)}
+	shares := map[Cause]spans{Stopped: e.stalled[r.Process].within(life)}
+	if r.Source != Fresh {
+		shares[SilentStore] = e.unanswered[r.Process].within(life)
+	}
+	if !stored {
+		shares[BudgetFull] = e.full[r.Process].within(life)
+		shares[SlowLoad], shares[OthersLease] = e.flightTime(r, life)
+		if refused, ok := c.refusal(r, e); ok && refused < life.Ended {
+			shares[BothDown] = e.storeDown[r.Process].within(Span{max(refused, life.Began), life.Ended})
+		}
+	}
+	var most Cause
+	var explained spans
+	for _, cause := range []Cause{Stopped, SlowLoad, BudgetFull, OthersLease, SilentStore, BothDown} {
+		explained = union(explained, shares[cause])
+		if shares[cause].length() > shares[most].length() {
+			most = cause
+		}
+	}
+	if rest := life.length() - explained.length(); rest > min(ownWork, life.length()/2) {
+		return "", fmt.Sprintf("%v of it are unexplained, outside %v; the store had its entry: %t", rest, explained, stored)
+	}
+	return most, ""
+}
+
+// refusal returns when the origin can first have failed a read, which then has only the store to wait for.
+func (c *checker) refusal(r *Read, e *evidence) (at Time, ok bool) {
+	if asked := r.Began + c.Hindrances.StoreTimeout; e.overloaded(r.Process, r.Began) || asked < r.Ended && e.overloaded(r.Process, asked) {
+		return r.Began, true
+	}
+	var failed spans
+	recent := Span{r.Began - c.Slack, r.Ended}
+	for _, f := range r.flights() {
+		failed = union(failed, e.broken[f].within(recent), e.overrun[f].within(recent))
+	}
+	if len(failed) == 0 {
+		return 0, false
+	}
+	return failed[0].Ended, true
+}
+
+// flightTime returns when the read's keys were being loaded in its process, and when they waited for a lease that had a reason to be held.
+func (e *evidence) flightTime(r *Read, life Span) (loading, waiting spans) {
+	flights := r.flights()
+	leased := e.anyLeased.within(life)
+	for _, f := range flights {
+		leased = union(leased, e.leased[f.entry].within(life))
+	}
+	for _, f := range flights {
+		loading = union(loading, e.loading[f].within(life))
+		waiting = union(waiting, e.waiting[f].within(leased...))
+	}
+	return loading, waiting
+}
