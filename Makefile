@@ -63,7 +63,7 @@ soak: servers
 
 # See internal/testing/chaos.
 chaos: servers
-	SEAWALL_CHAOS_OPERATIONS=$${SEAWALL_CHAOS_OPERATIONS:-10000000} go test -count=1 -timeout=1h -v ./internal/testing/chaos
+	SEAWALL_CHAOS_OPERATIONS=$${SEAWALL_CHAOS_OPERATIONS:-30000000} go test -count=1 -timeout=2h -v ./internal/testing/chaos
 
 # See internal/testing/linear.
 linear: servers

@@ -1,10 +1,8 @@
 package chaos
 
 import (
-	"fmt"
-	"math/rand/v2"
+	"slices"
 	"syscall"
-	"testing"
 	"time"
 
 	"github.com/seawall-go/seawall/internal/testing/checker"
@@ -12,194 +10,180 @@ import (
 	"github.com/seawall-go/seawall/internal/testing/testserver"
 )
 
-// faultLength is past the lease's TTL, the local tier's second and MaxStaleness.
-const faultLength = 1600 * time.Millisecond
+const (
+	// faultLength is past the lease's TTL, the local tier's second and MaxStaleness.
+	faultLength = 1600 * time.Millisecond
 
-// A fault does its harm and then undoes it.
+	slowRoundTrip, slowBitsPerSecond = 20 * time.Millisecond, 10e6
+)
+
+// A fault does its harm and then undoes it. It returns when the harm lasted, or nothing if it found nothing to harm.
 type fault struct {
 	name    string
-	inflict func(*fleet)
+	needs   targets
+	inflict func(*fleet) checker.Span
 }
+
+// targets is a set of things that only one fault at a time can work on.
+type targets uint
+
+const (
+	killedWorker targets = 1 << iota
+	stoppedWorker
+	relays
+	redisServers
+	redisLinks
+	primaryServer
+	standbyServer
+	primaryLink
+	linkSpeed
+)
 
 var commonFaults = []fault{
-	{"kill a worker", (*fleet).killWorker},
-	{"stop a worker", (*fleet).stopWorker},
-	{"stop every relay", func(f *fleet) {
-		f.tell("stop relay")
-		f.resumeRelays()
-	}},
-	{"cut a worker off from Redis", func(f *fleet) { f.harmLinks((*faultproxy.Proxy).Cut) }},
-	{"hang a worker's links to Redis", func(f *fleet) { f.harmLinks((*faultproxy.Proxy).Hang) }},
-	{"hang a worker's links to PostgreSQL", func(f *fleet) {
-		f.databaseLink.Hang()
-		time.Sleep(faultLength)
-		f.databaseLink.Restore()
-	}},
-	{"silence a worker's subscriptions", (*fleet).silence},
-	{"stop Redis", func(f *fleet) {
-		primary := f.anyPrimary()
-		primary.Pause()
-		time.Sleep(faultLength)
-		primary.Resume()
-	}},
-	{"restart Redis from a snapshot", func(f *fleet) { f.restartRedis(false) }},
-	{"restart Redis from a snapshot, with every relay stopped", func(f *fleet) { f.restartRedis(true) }},
-	{"fill Redis until it evicts", (*fleet).evict},
-	{"fill Redis until it refuses writes", func(f *fleet) {
-		primary := f.anyPrimary()
-		before := f.info(primary, "Errorstats")["errorstat_OOM"]
-		defer f.limitMemory(primary, 1, "noeviction")()
-		time.Sleep(faultLength)
-		if f.info(primary, "Errorstats")["errorstat_OOM"] == before {
-			f.t.Error("Redis refused nothing")
-		}
-	}},
-	{"clear the caches", func(f *fleet) { f.tell("clear", stopped) }},
-	{"crash PostgreSQL", func(f *fleet) {
-		f.postgres.Kill()
-		time.Sleep(faultLength / 2)
-		f.postgres.Start()
-	}},
-	{"lose replies to COMMIT", func(f *fleet) {
-		for range 10 {
-			trap := f.databaseLink.DropReply(faultproxy.Commit)
-			select {
-			case <-trap.Sprung():
-			case <-time.After(recoveryLimit):
-				f.t.Fatal("the worker commits nothing")
-			}
-		}
-	}},
+	{"kill a worker", killedWorker, (*fleet).killWorker},
+	{"stop a worker", stoppedWorker, (*fleet).stopWorker},
+	{"stop every relay", relays, (*fleet).stopRelays},
+	{"cut a worker off from Redis", redisLinks, func(f *fleet) checker.Span { return f.harmLinks((*faultproxy.Proxy).Cut) }},
+	{"hang a worker's links to Redis", redisLinks, func(f *fleet) checker.Span { return f.harmLinks((*faultproxy.Proxy).Hang) }},
+	{"silence a worker's subscriptions", redisLinks, (*fleet).silence},
+	{"slow a worker's links", linkSpeed, (*fleet).slowLinks},
+	{"stop Redis", redisServers, (*fleet).stopRedis},
+	{"restart Redis from a snapshot", redisServers, (*fleet).restartRedis},
+	{"fill Redis until it evicts", redisServers, (*fleet).evict},
+	{"fill Redis until it refuses writes", redisServers, (*fleet).refuseWrites},
+	{"clear the caches", stoppedWorker, (*fleet).clearCaches},
+	{"hang a worker's links to PostgreSQL", primaryLink, (*fleet).hangDatabaseLink},
+	{"lose replies to COMMIT", primaryLink, (*fleet).loseCommitReplies},
+	{"crash PostgreSQL", primaryServer, (*fleet).crashDatabase},
+	{"drop CDC's slot", primaryServer, (*fleet).dropSlot},
+	{"hold the standby back", standbyServer, (*fleet).lagStandby},
+	{"promote a standby that is behind", primaryServer | standbyServer, (*fleet).failOver},
 }
 
-func standalone(t *testing.T) deployment {
-	server := testserver.Redis(t)
-	return deployment{address: address{Addrs: []string{server.Addr}}, nodes: []*testserver.RedisServer{server}}
+// hold lets a harm last.
+func (f *fleet) hold(d time.Duration) checker.Span {
+	began := f.now()
+	time.Sleep(d)
+	return f.since(began)
 }
 
-func sentinel(t *testing.T) deployment {
-	s := testserver.Sentinel(t)
-	return deployment{
-		address: address{Addrs: s.Addrs(), MasterName: s.MasterName}, nodes: []*testserver.RedisServer{s.Primary, s.Replica},
-		faults: []fault{
-			{"promote a replica that is behind", func(f *fleet) { f.loseFailover(s.Primary, s.Failover) }},
-			{"fail over from a live primary", func(f *fleet) {
-				_, kept := f.awaitReplica(s.Primary)
-				rollback := checker.Rollback{Kept: kept, Began: f.epoch.now()}
-				s.Failover()
-				rollback.Switched = f.epoch.now()
-				f.repair(rollback)
-			}},
-		},
+func (f *fleet) killWorker() checker.Span {
+	w := &f.workers[killed]
+	w.Lock()
+	defer w.Unlock()
+	last := f.ask(killed, "report")
+	f.hold(f.common.Tick * 3 / 2) // so that it does not always die just after a tick's calls
+	began := f.now()
+	w.Kill()
+	withRelays := false
+	f.locked(func() {
+		f.dead.Calls, f.dead.Writes = f.dead.Calls+last.Calls, f.dead.Writes+last.Writes
+		f.history.Hindrances.Deaths = append(f.history.Hindrances.Deaths, checker.Stall{Process: w.process, Span: f.since(began)})
+	})
+	f.hold(faultLength / 2)
+	f.startWorker(killed)
+	if f.locked(func() { withRelays = !f.relaysStopped }); withRelays {
+		f.ask(killed, "relay")
 	}
+	f.ask(killed, "work")
+	return f.since(began)
 }
 
-// A handover and a slot's move lose nothing, so nothing is excused for them.
-func cluster(t *testing.T) deployment {
-	c := testserver.Cluster(t, 1)
-	return deployment{
-		address: address{Addrs: c.Addrs()}, nodes: c.Nodes,
-		faults: []fault{
-			{"promote a replica that is behind", func(f *fleet) {
-				primary := f.anyPrimary()
-				f.loseFailover(primary, func() { c.Failover(primary) })
-			}},
-			{"hand a primary's slots over", func(f *fleet) {
-				primary := f.anyPrimary()
-				f.awaitReplica(primary)
-				c.Failover(primary)
-			}},
-			{"move hot slots", func(*fleet) {
-				for cache := range profiles {
-					move := c.StartMove(c.Slot(fmt.Sprintf("seawall:item%d:%d", cache, rand.N(hotRows))))
-					time.Sleep(faultLength / 8)
-					move.Finish()
-				}
-			}},
-		},
-	}
-}
-
-func (f *fleet) anyPrimary() *testserver.RedisServer {
-	primaries := f.primaries()
-	return primaries[rand.N(len(primaries))]
-}
-
-func (f *fleet) killWorker() {
-	for range 2 {
-		f.deadCalls += f.tell("report", killed)[0].Calls
-		f.workers[killed].Kill()
-		f.startWorker(killed)
-		time.Sleep(faultLength / 2)
-	}
-}
-
-func (f *fleet) stopWorker() {
-	stall := checker.Stall{Process: f.processes[stopped], Span: checker.Span{Began: f.epoch.now()}}
+// stopWorker records no stall: the worker measures its own.
+func (f *fleet) stopWorker() checker.Span {
 	f.workers[stopped].Signal(syscall.SIGSTOP)
-	time.Sleep(faultLength)
-	f.workers[stopped].Signal(syscall.SIGCONT)
-	stall.Ended = f.epoch.now()
-	f.history.Stalls = append(f.history.Stalls, stall)
+	defer f.workers[stopped].Signal(syscall.SIGCONT)
+	return f.hold(faultLength)
 }
 
-func (f *fleet) harmLinks(harm func(*faultproxy.Proxy)) {
+// stopRelays stops the consumers of CDC too.
+func (f *fleet) stopRelays() checker.Span {
+	f.locked(func() { f.relaysStopped = true })
+	f.tell("stop relay")
+	harm := f.hold(3 * faultLength / 2)
+	f.locked(func() { f.relaysStopped = false })
+	f.tell("relay")
+	return harm
+}
+
+func (f *fleet) clearCaches() checker.Span {
+	began := f.now()
+	for range 3 {
+		time.Sleep(faultLength / 8)
+		f.tell("clear", stopped)
+	}
+	return f.since(began)
+}
+
+func (f *fleet) harmLinks(harm func(*faultproxy.Proxy)) checker.Span {
 	for _, link := range f.storeLinks {
 		harm(link)
 		defer link.Restore()
 	}
-	time.Sleep(faultLength)
+	return f.hold(faultLength)
 }
 
-func (f *fleet) silence() {
+func (f *fleet) silence() checker.Span {
 	var traps []*faultproxy.Trap
 	for _, link := range f.storeLinks {
-		traps = append(traps, link.Silence(faultproxy.Subscribe))
+		trap := link.Silence(faultproxy.Subscribe)
+		defer trap.Release()
+		traps = append(traps, trap)
 	}
-	time.Sleep(faultLength)
-	sprung := false
+	harm := f.hold(faultLength)
 	for _, trap := range traps {
 		select {
 		case <-trap.Sprung():
-			sprung = true
+			return harm
 		default:
 		}
-		trap.Release()
 	}
-	if !sprung {
-		f.t.Error("no subscription was silenced")
-	}
+	return checker.Span{}
 }
 
-// resumeRelays first leaves the readers to themselves for a while.
-func (f *fleet) resumeRelays() {
-	time.Sleep(2 * faultLength)
-	f.tell("relay")
+// slowLinks drops the connections at each change of speed, since one keeps the speed that it was opened at.
+func (f *fleet) slowLinks() checker.Span {
+	set := func(roundTrip time.Duration, bitsPerSecond float64) {
+		began := f.now()
+		for _, link := range append(slices.Clone(f.storeLinks), f.databaseLink) {
+			link.Slow(roundTrip, bitsPerSecond)
+			link.DropConnections()
+		}
+		f.noteOutage(f.workers[proxied].process, f.since(began))
+	}
+	set(slowRoundTrip, slowBitsPerSecond)
+	defer set(0, 0)
+	return f.hold(3 * faultLength / 2)
 }
 
-func (f *fleet) replacePrimary(primary *testserver.RedisServer, kept checker.Time, replace func()) checker.Rollback {
-	rollback := checker.Rollback{Kept: kept, Began: f.epoch.now()}
+func (f *fleet) stopRedis() checker.Span {
+	primary := f.anyPrimary()
+	primary.Pause()
+	defer primary.Resume()
+	return f.hold(faultLength)
+}
+
+// noteRollback records the one window in which the store may bring invalidated values back. The next recovery ends it.
+func (f *fleet) noteRollback(rollback checker.Rollback) checker.Span {
+	f.locked(func() { f.history.Rollbacks = append(f.history.Rollbacks, rollback) })
+	return f.since(rollback.Began)
+}
+
+func (f *fleet) replacePrimary(primary *testserver.RedisServer, kept checker.Time, replace func()) checker.Span {
+	rollback := checker.Rollback{Kept: kept, Began: f.now()}
 	primary.Kill()
-	rollback.Switched = f.epoch.now()
+	rollback.Switched = f.now()
+	time.Sleep(faultLength / 4)
 	replace()
-	rollback.Serving = f.epoch.now()
-	return rollback
+	rollback.Serving = f.now()
+	return f.noteRollback(rollback)
 }
 
-// repair records the one window in which the store may bring invalidated values back.
-func (f *fleet) repair(rollback checker.Rollback) {
-	rollback.Repaired = f.recover().Ended
-	f.history.Rollbacks = append(f.history.Rollbacks, rollback)
-}
-
-func (f *fleet) restartRedis(withoutRelays bool) {
-	primary, kept := f.anyPrimary(), f.epoch.now()
+func (f *fleet) restartRedis() checker.Span {
+	primary, kept := f.anyPrimary(), f.now()
 	f.do(primary, "SAVE")
-	time.Sleep(faultLength / 2)
-	if withoutRelays {
-		f.tell("stop relay")
-	}
-	rollback := f.replacePrimary(primary, kept, func() {
+	time.Sleep(faultLength / 4)
+	return f.replacePrimary(primary, kept, func() {
 		// Sentinel's first replica starts as one again, though it has been promoted since.
 		if primary.Start(); f.MasterName != "" {
 			testserver.Eventually(f.t, "the primary to load its snapshot", func() bool {
@@ -207,39 +191,45 @@ func (f *fleet) restartRedis(withoutRelays bool) {
 			})
 		}
 	})
-	if withoutRelays {
-		f.resumeRelays()
-	}
-	f.repair(rollback)
 }
 
 // loseFailover cuts a replica off, by a password that its primary refuses, and later promotes it.
-func (f *fleet) loseFailover(primary *testserver.RedisServer, promote func()) {
+func (f *fleet) loseFailover(primary *testserver.RedisServer, promote func()) checker.Span {
 	replica, kept := f.awaitReplica(primary)
 	f.do(replica, "CONFIG", "SET", "masterauth", "wrong")
 	f.do(replica, "CLIENT", "KILL", "TYPE", "master")
-	time.Sleep(faultLength / 2)
-	f.repair(f.replacePrimary(primary, kept, promote))
+	time.Sleep(faultLength / 4)
+	harm := f.replacePrimary(primary, kept, promote)
 	f.do(replica, "CONFIG", "SET", "masterauth", "")
 	primary.Start()
 	f.awaitReplica(replica)
+	return harm
 }
 
-func (f *fleet) limitMemory(node *testserver.RedisServer, bytes int64, policy string) (lift func()) {
-	f.do(node, "CONFIG", "SET", "maxmemory-policy", policy, "maxmemory", bytes)
-	return func() { f.do(node, "CONFIG", "SET", "maxmemory", 0) }
-}
-
-// evict squeezes a primary until it has evicted keys of every kind, at random.
-func (f *fleet) evict() {
-	primary := f.anyPrimary()
-	before := f.number(primary, "Stats", "evicted_keys")
+// squeeze keeps a primary short of memory, and reports the harm only if a counter of its INFO has moved.
+func (f *fleet) squeeze(policy, section, counter string, limit func(*testserver.RedisServer) int64) checker.Span {
+	primary, began := f.anyPrimary(), f.now()
+	before := f.info(primary, section)[counter]
 	for range 8 {
-		used := f.number(primary, "Memory", "used_memory") - f.number(primary, "Memory", "mem_not_counted_for_evict")
-		defer f.limitMemory(primary, used-64<<10, "allkeys-random")()
+		f.do(primary, "CONFIG", "SET", "maxmemory-policy", policy, "maxmemory", limit(primary))
 		time.Sleep(faultLength / 8)
 	}
-	if f.number(primary, "Stats", "evicted_keys") == before {
-		f.t.Error("Redis evicted nothing")
+	f.do(primary, "CONFIG", "SET", "maxmemory", 0)
+	harm := f.since(began)
+	if f.info(primary, section)[counter] == before {
+		return checker.Span{}
 	}
+	f.locked(func() { f.history.Evictions = append(f.history.Evictions, harm) })
+	return harm
+}
+
+// evict has keys of every kind evicted, at random.
+func (f *fleet) evict() checker.Span {
+	return f.squeeze("allkeys-random", "Stats", "evicted_keys", func(primary *testserver.RedisServer) int64 {
+		return f.number(primary, "Memory", "used_memory") - f.number(primary, "Memory", "mem_not_counted_for_evict") - 32<<10
+	})
+}
+
+func (f *fleet) refuseWrites() checker.Span {
+	return f.squeeze("noeviction", "Errorstats", "errorstat_OOM", func(*testserver.RedisServer) int64 { return 1 })
 }

@@ -4,40 +4,104 @@ import (
 	"context"
 	"database/sql"
 	"fmt"
-	"iter"
 	"math/rand/v2"
-	"time"
 
-	"github.com/seawall-go/seawall"
 	"github.com/seawall-go/seawall/internal/testing/checker"
 )
 
+// A table is named for how its writes reach its caches. No two tables share a key.
+type table int
+
 const (
-	rowCount = 2000
-	hotRows  = 32
-	// coldKey is a row that only the stampede reads.
-	coldKey = rowCount
+	named     table = iota // by the writer, through the outbox
+	strict                 // likewise, and one of its caches is strict
+	triggered              // by triggers
+	captured               // by CDC
+	tables
 )
 
-// A deleted row stays as a tombstone, so that its lock orders its versions. The ledger is written
+const (
+	// Each table has rowCount rows from its first key on, and never has the rest of its keys.
+	rowCount, hotRows, keyCount = 500, 8, 1_000_000
+	// coldKey is one more row of the first table, which only the stampede reads.
+	coldKey = rowCount
+
+	cdcSource = "cdc"
+)
+
+func (t table) String() string { return [...]string{"named", "strict", "triggered", "captured"}[t] }
+
+func (t table) source() string {
+	if t == captured {
+		return cdcSource
+	}
+	return ""
+}
+
+func (t table) firstKey() int { return int(t) * keyCount }
+
+func (t table) hotRow() int { return t.firstKey() + rand.N(hotRows) }
+
+func (t table) anyRow() int {
+	if rand.N(2) == 0 {
+		return t.hotRow()
+	}
+	return t.firstKey() + rand.N(rowCount)
+}
+
+// anyKey is now and then an id that never exists.
+func (t table) anyKey() int {
+	if rand.N(10) == 0 {
+		return t.firstKey() + coldKey + 1 + rand.N(keyCount-coldKey-1)
+	}
+	return t.firstKey() + rand.N(rowCount)
+}
+
+// schema keeps a deleted row as a tombstone, so that its lock orders its versions. The ledger is written
 // in each write's transaction, and so says which writes committed, whatever their writers learnt.
-var schema = fmt.Sprintf(`
-	CREATE SEQUENCE versions START 2;
-	CREATE TABLE items (id int PRIMARY KEY, version bigint NOT NULL, deleted boolean NOT NULL);
-	CREATE TABLE ledger (id int, version bigint, deleted boolean, process int, operation text, began bigint);
-	INSERT INTO items SELECT id, 1, id %% 3 = 1 AND id < %[1]d FROM generate_series(0, %[1]d) AS id;
-	INSERT INTO ledger SELECT id, version, deleted, 0, '', 0 FROM items`, coldKey)
+func schema() string {
+	statements := "CREATE TABLE ledger (id int, version bigint, deleted boolean, process int, operation text, began bigint);"
+	for t := range tables {
+		statements += fmt.Sprintf(`
+			CREATE TABLE %[1]v (id int PRIMARY KEY, version bigint NOT NULL, deleted boolean NOT NULL);
+			INSERT INTO %[1]v SELECT id, 1, id %% 3 = 1 FROM generate_series(%[2]d, %[3]d) AS id;
+			INSERT INTO ledger SELECT id, version, deleted, 0, '', 0 FROM %[1]v;`, t, t.firstKey(), t.firstKey()+rowCount-1)
+	}
+	return statements + fmt.Sprintf("INSERT INTO %v VALUES (%d, 1, false); INSERT INTO ledger VALUES (%[2]d, 1, false, 0, '', 0)", named, coldKey)
+}
 
 type querier interface {
+	QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error)
 	QueryRowContext(ctx context.Context, query string, args ...any) *sql.Row
 }
 
-// change makes the write, and gives it its version.
-func change(ctx context.Context, tx querier, w *checker.Write) error {
+// change makes the write, and gives it its version. That is from the clock, since a sequence would repeat itself after a failover.
+func (t table) change(ctx context.Context, tx querier, w *checker.Write) error {
 	return tx.QueryRowContext(ctx, `
-		WITH changed AS (UPDATE items SET version = nextval('versions'), deleted = $2 WHERE id = $1 RETURNING *)
+		WITH changed AS (
+			UPDATE `+t.String()+` SET version = greatest(version + 1, (extract(epoch FROM clock_timestamp()) * 1e6)::bigint), deleted = $2
+			WHERE id = $1 RETURNING *)
 		INSERT INTO ledger SELECT id, version, deleted, $3, $4, $5 FROM changed RETURNING version`,
 		w.Key, w.Deleted, w.Process, w.Operation, int64(w.Began)).Scan(&w.Version)
+}
+
+// versions returns those of the rows that exist.
+func (t table) versions(ctx context.Context, db querier, condition string, args ...any) (map[int]int64, error) {
+	rows, err := db.QueryContext(ctx, "SELECT id, version FROM "+t.String()+" WHERE NOT deleted"+condition, args...)
+	if err != nil {
+		return nil, err
+	}
+	defer rows.Close()
+	versions := map[int]int64{}
+	for rows.Next() {
+		var key int
+		var version int64
+		if err := rows.Scan(&key, &version); err != nil {
+			return nil, err
+		}
+		versions[key] = version
+	}
+	return versions, rows.Err()
 }
 
 // drainLedger returns the writes that have committed since it was last called.
@@ -57,60 +121,10 @@ func drainLedger(ctx context.Context, db *sql.DB) (writes []checker.Write, err e
 	return writes, rows.Err()
 }
 
-func (w *worker) meter(keys []int) (done func()) {
-	began := w.Epoch.now()
-	return func() {
-		load := checker.Load{Process: w.Process, Keys: keys, Span: checker.Span{Began: began, Ended: w.Epoch.now()}}
-		w.note(func(h *checker.History) { h.Loads = append(h.Loads, load) })
-	}
+// A commit identifies a write.
+type commit struct {
+	key     int
+	version int64
 }
 
-func (w *worker) load(ctx context.Context, key int) (checker.Row, error) {
-	rows, err := w.loadMany(ctx, []int{key})
-	if row, ok := rows[key]; ok || err != nil {
-		return row, err
-	}
-	return checker.Row{}, seawall.ErrNotFound
-}
-
-func (w *worker) loadMany(ctx context.Context, keys []int) (map[int]checker.Row, error) {
-	defer w.meter(keys)()
-	found, err := w.selectRows(ctx, " AND id = ANY($1)", keys)
-	if keys[0] == coldKey || rand.N(50) == 0 {
-		time.Sleep(30 * time.Millisecond) // leaves time for a write to overtake the load
-	}
-	return found, err
-}
-
-func (w *worker) listKeys(ctx context.Context) iter.Seq2[int, error] {
-	return func(yield func(int, error) bool) {
-		defer w.meter(nil)()
-		rows, err := w.selectRows(ctx, "")
-		if err != nil {
-			yield(0, err)
-			return
-		}
-		for key := range rows {
-			if !yield(key, nil) {
-				return
-			}
-		}
-	}
-}
-
-func (w *worker) selectRows(ctx context.Context, condition string, args ...any) (map[int]checker.Row, error) {
-	rows, err := w.db.QueryContext(ctx, "SELECT id, version FROM items WHERE NOT deleted"+condition, args...)
-	if err != nil {
-		return nil, err
-	}
-	defer rows.Close()
-	found := map[int]checker.Row{}
-	for rows.Next() {
-		var row checker.Row
-		if err := rows.Scan(&row.Key, &row.Version); err != nil {
-			return nil, err
-		}
-		found[row.Key] = row
-	}
-	return found, rows.Err()
-}
+func commitOf(w checker.Write) commit { return commit{w.Key, w.Version} }
