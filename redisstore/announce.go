@@ -17,12 +17,13 @@ import (
 // unannouncedTTL only has to outlast a heartbeat that is late.
 const unannouncedTTL = time.Minute
 
-func (n *node) settle(ctx context.Context, requests []request) []reply {
-	replies := n.evalEntries(ctx, settleScript, requests, n.backend.keys.Wake())
+func (n *node) lease(ctx context.Context, requests []request) []reply {
+	replies := n.evalEntries(ctx, leaseScript, requests, n.backend.keys.Wake())
 	var wake []byte
 	for i, r := range replies {
 		if i == 0 || r.head != replies[i-1].head {
-			wake = append(wake, r.head...)
+			_, unsent, _ := strings.Cut(r.head, " ")
+			wake = append(wake, unsent...)
 		}
 	}
 	_ = n.publish(ctx, n.backend.keys.Wake(), wake) // the waiters also poll

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/binary"
 	"errors"
+	"strings"
 	"time"
 	"unsafe"
 
@@ -70,15 +71,29 @@ func readings(ctx context.Context, count int, tickets ...ticket) []store.Reading
 	return all
 }
 
+// claimAction stands in a claim where a settlement has its store.Action.
+const claimAction = 0
+
+// newRequest makes an entry's key and an argument of the given size in one allocation.
+func (b *backend) newRequest(cache, key string, size int, appendArg func([]byte) []byte) request {
+	room := b.keys.AppendEntry(make([]byte, 0, len(b.keys)+len(cache)+1+len(key)+size), cache, key)
+	at, room := len(room), appendArg(room)
+	both := unsafe.String(&room[0], len(room)) // which is never written to again
+	return request{key: both[:at], arg: both[at:]}
+}
+
 func (b *backend) Acquire(ctx context.Context, cache string, claims []store.Claim) []store.Grant {
-	requests := make([]request, len(claims))
-	for i, c := range claims {
-		arg := append(append(make([]byte, 0, len(c.Token)+len(c.Seen)+4), c.Token[:]...), c.Seen[:]...)
-		requests[i] = b.readRequest(b.keys.Entry(cache, c.Key)) // its answer may be the entry
-		requests[i].arg = binary.BigEndian.AppendUint32(arg, uint32(flag(c.Strict))<<31|uint32(c.TTL.Milliseconds()))
+	requests := make([]request, 0, 1) // on the stack, since a lane copies them
+	for _, c := range claims {
+		r := b.newRequest(cache, c.Key, 1+len(c.Token)+4+len(c.Seen), func(arg []byte) []byte {
+			arg = append(append(arg, claimAction), c.Token[:]...)
+			return append(binary.BigEndian.AppendUint32(arg, uint32(flag(c.Strict))<<31|uint32(c.TTL.Milliseconds())), c.Seen[:]...)
+		})
+		r.replySize = b.sizes.of(r.key) // its answer may be the entry
+		requests = append(requests, r)
 	}
 	grants := make([]store.Grant, len(claims))
-	b.roundTrip(ctx, acquireLane, requests, func(i int, r reply, _ entry.Time) {
+	b.roundTrip(ctx, leaseLane, requests, func(i int, r reply, _ entry.Time) {
 		switch {
 		case r.err != nil:
 			grants[i].Err = r.err
@@ -88,25 +103,35 @@ func (b *backend) Acquire(ctx context.Context, cache string, claims []store.Clai
 		case r.body[0] == 0:
 			grants[i].Err = &refusal{r.body[1:]}
 		default:
+			now, _, _ := strings.Cut(r.head, " ")
 			grants[i].Status = store.GrantStatus(r.body[0])
-			grants[i].Reading = store.Reading{Data: bytesOf(r.body[1:]), Now: entry.Time(number(r.head))}
+			grants[i].Reading = store.Reading{Data: bytesOf(r.body[1:]), Now: entry.Time(number(now))}
 		}
 	})
 	return grants
 }
 
 func (b *backend) Settle(ctx context.Context, cache string, settlements []store.Settlement) []store.Settled {
-	requests := make([]request, len(settlements))
-	for i, s := range settlements {
-		arg := append(make([]byte, 0, len(s.Lease)+9+len(s.Content.Bytes)), s.Lease[:]...)
-		arg = append(appendMillis(append(arg, byte(s.Action)), s.TTL), flag(s.KeepMarker), s.Content.Head)
-		requests[i] = request{key: b.keys.Entry(cache, s.Key), arg: append(arg, s.Content.Bytes...)}
+	requests := make([]request, 0, 1)
+	for i := range settlements {
+		s := &settlements[i]
+		r := b.newRequest(cache, s.Key, len(s.Lease)+9+len(s.Content.Bytes), func(arg []byte) []byte {
+			arg = appendMillis(append(append(arg, byte(s.Action)), s.Lease[:]...), s.TTL)
+			return append(append(arg, flag(s.KeepMarker), s.Content.Head), s.Content.Bytes...)
+		})
 		if s.Action == store.Fill {
-			b.sizes.note(requests[i].key, len(s.Content.Bytes))
+			b.sizes.note(r.key, len(s.Content.Bytes))
 		}
+		requests = append(requests, r)
+	}
+	// On a quick link, sharing the claims' script call saves CPU time. On a slow one no caller waits for
+	// a fill, and it must not take a claim's connection.
+	kind := settleLane
+	if b.RoundTrip() < slowLink && !isBulk(requests) {
+		kind = leaseLane
 	}
 	results := make([]store.Settled, len(settlements))
-	b.roundTrip(ctx, settleLane, requests, func(i int, r reply, _ entry.Time) {
+	b.roundTrip(ctx, kind, requests, func(i int, r reply, _ entry.Time) {
 		results[i] = store.Settled{OK: r.body == "1" || r.body == "2", Awaited: r.body == "2", Err: r.err}
 		if len(r.body) > 1 {
 			results[i].Err = &refusal{r.body}
@@ -119,8 +144,8 @@ func (b *backend) Invalidate(ctx context.Context, items []store.Invalidation, wa
 	markers, adds := make([]request, len(items)), make([]request, len(items))
 	for i, item := range items {
 		digest := bloom.DigestOf(item.Key)
-		markers[i] = request{key: b.keys.Entry(item.Cache, item.Key), arg: item.Floor.Append([]byte{flag(wantHistory) | flag(item.KeepStrictLease)<<1})}
-		adds[i] = request{key: b.keys.Filter(item.Cache), arg: append(digest[:], flag(wantHistory))}
+		markers[i] = request{key: b.keys.Entry(item.Cache, item.Key), arg: string(item.Floor.Append([]byte{flag(wantHistory) | flag(item.KeepStrictLease)<<1}))}
+		adds[i] = request{key: b.keys.Filter(item.Cache), arg: string(append(digest[:], flag(wantHistory)))}
 	}
 	v := b.view.Load()
 	markerTickets := b.submit(ctx, invalidateLane, markers, nil)

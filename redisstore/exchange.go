@@ -18,8 +18,8 @@ import (
 type laneKind int
 
 const (
-	readLane laneKind = iota
-	acquireLane
+	readLane  laneKind = iota
+	leaseLane          // claims and, on a quick link, what settles them
 	settleLane
 	invalidateLane
 	witnessLane
@@ -100,10 +100,8 @@ func (n *node) exchange(ctx context.Context, kind laneKind, requests []request) 
 	switch kind {
 	case readLane:
 		return n.read(ctx, requests)
-	case acquireLane:
-		return n.evalEntries(ctx, acquireScript, requests)
-	case settleLane:
-		return n.settle(ctx, requests)
+	case leaseLane, settleLane:
+		return n.lease(ctx, requests)
 	case invalidateLane:
 		return n.invalidate(ctx, requests)
 	case witnessLane:
@@ -229,9 +227,12 @@ func entryCalls(requests []request, size int, shared []any) []call {
 	for first := 0; first < len(requests); first += size {
 		c := call{keyCount: size, operands: make([]any, 2*size+len(shared)), indexes: make([]int, size)}
 		copy(c.operands[size:], shared)
-		for i, r := range requests[first : first+size] {
-			c.operands[i], c.operands[size+len(shared)+i], c.indexes[i] = r.key, r.arg, first+i
+		for i := range size {
+			// A pointer fits in an interface without being copied to the heap.
+			r := &requests[first+i]
+			c.operands[i], c.operands[size+len(shared)+i], c.indexes[i] = &r.key, &r.arg, first+i
 		}
+		c.operands[0] = requests[first].key // which the cluster client routes by
 		calls = append(calls, c)
 	}
 	return calls

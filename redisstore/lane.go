@@ -28,7 +28,7 @@ var (
 // A request is one key's part in a round trip.
 type request struct {
 	key       string
-	arg       []byte
+	arg       string
 	replySize int // if it is known to be large
 }
 

@@ -219,9 +219,9 @@ func TestALostReplyIsRepeatedSafely(t *testing.T) {
 	r.Build()
 	lose := func(s *script) { t.Cleanup(sprung(t, proxy.DropReply(faultproxy.Text(s.hash)))) }
 
-	lose(acquireScript)
+	lose(leaseScript)
 	lease := r.Lease("k")
-	lose(settleScript)
+	lose(leaseScript)
 	r.Apply(storetest.NewFill("k", lease, "v"), false) // the second copy finds the first one's fill
 	r.Holds("k", "v")
 	lose(filterBeginScript)

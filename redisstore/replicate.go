@@ -26,7 +26,7 @@ func (b *backend) Replicate(ctx context.Context, items []store.Invalidation) err
 		if err != nil {
 			return err
 		}
-		byNode[n] = append(byNode[n], request{key: key, arg: []byte{flag(false)}})
+		byNode[n] = append(byNode[n], request{key: key, arg: string([]byte{flag(false)})})
 	}
 	var group errgroup.Group
 	for n, requests := range byNode {

@@ -16,8 +16,7 @@ var luaFiles embed.FS
 
 // Every script returns an array of strings, which reads the same in RESP2 and RESP3.
 var (
-	acquireScript     = newScript("entry", "acquire")
-	settleScript      = newScript("entry", "settle")
+	leaseScript       = newScript("entry", "acquire", "settle", "lease")
 	invalidateScript  = newScript("entry", "invalidate")
 	witnessScript     = newScript("entry", "witness")
 	heartbeatScript   = newScript("heartbeat")

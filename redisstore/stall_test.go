@@ -52,7 +52,7 @@ func TestASilentConnectionFailsNothing(t *testing.T) {
 			r.Filled("k")
 		},
 		"claim": func(r rig, silence func(string)) {
-			silence(acquireScript.hash)
+			silence(leaseScript.hash)
 			r.Fill("new")
 			r.Filled("new")
 		},

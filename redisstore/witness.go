@@ -55,8 +55,8 @@ func (b *backend) Look(ctx context.Context, refs []entry.Ref, whole int) []store
 
 func (b *backend) witnessRequest(w store.WitnessRequest) request {
 	r := request{key: b.keys.Entry(w.Cache, w.Key)}
-	r.arg = append(appendMillis(make([]byte, 0, 10), w.TTL), flag(w.Whole), flag(w.Late))
-	r.arg = binary.BigEndian.AppendUint16(r.arg, uint16(rand.Uint32()))
+	arg := append(appendMillis(make([]byte, 0, 10), w.TTL), flag(w.Whole), flag(w.Late))
+	r.arg = string(binary.BigEndian.AppendUint16(arg, uint16(rand.Uint32())))
 	if w.Whole {
 		r.replySize = b.sizes.of(r.key)
 	}

@@ -1,7 +1,7 @@
--- Looks at each entry again, and takes its lease if it has nothing new to offer.
+-- acquire looks at an entry again, and takes its lease if it has nothing new to offer.
 --
--- ARGV[i]  for KEYS[i]: token 4 | fill id of the content to replace 18 | lease TTL 4, whose top bit says "strict"
--- Returns  the time, then for each key a status byte and the entry (whole only if PRESENT).
+-- Request  CLAIM 1 | token 4 | lease TTL 4, whose top bit says "strict" | fill id of the content to replace 18
+-- Returns  a status byte and the entry (whole only if PRESENT).
 
 local REFUSED, GRANTED, HELD, PRESENT = '\0', '\1', '\2', '\3'
 
@@ -10,7 +10,8 @@ local STRICT = 2 ^ 31
 -- A batch's claims mostly have one TTL, and formatting it is a good part of a claim's cost.
 local last_terms, ttl, ttl_text, stamp, lease_end
 
-local function acquire(key, token, seen, terms)
+local function acquire(key, request)
+  local token, terms, seen_at = struct.unpack('>c4I4', request, 2)
   if terms ~= last_terms then
     last_terms, ttl = terms, terms % STRICT
     -- The stamp sets a grant apart from one that a late copy of the request might get.
@@ -25,7 +26,7 @@ local function acquire(key, token, seen, terms)
 
   local data = redis.pcall('GET', key)
   local e = parse(data)
-  if e.body and string.sub(e.body, 1, FILL_ID_SIZE) ~= seen then
+  if e.body and string.sub(e.body, 1, FILL_ID_SIZE) ~= string.sub(request, seen_at) then
     return PRESENT .. data
   end
   if not e.lease then
@@ -42,9 +43,3 @@ local function acquire(key, token, seen, terms)
   end
   return HELD .. header(e)
 end
-
-local replies = { decimal(now) }
-for i, key in ipairs(KEYS) do
-  replies[i + 1] = acquire(key, struct.unpack('>c4c18I4', ARGV[i]))
-end
-return replies

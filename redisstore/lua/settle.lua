@@ -1,16 +1,14 @@
--- Renews, fills or releases each lease, if the entry still has it.
+-- settle renews, fills or releases a lease, if the entry still has it.
 --
--- ARGV[1]    the channel that wakes waiters
--- ARGV[1+i]  for KEYS[i]: lease id 20 | action 1 | TTL 6 | keep marker 1 | content head 1 | content
--- Returns    the message for the waiters if it could not be sent, then for each key '1' if the lease was in
---            force ('2' if it is renewed and awaited), '0' if not, or the server's refusal.
+-- Request  action 1 | lease id 20 | TTL 6 | keep marker 1 | content head 1 | content
+-- Returns  '1' if the lease was in force ('2' if it is renewed and awaited), '0' if not, or the server's refusal.
 
 local RENEW, FILL, RELEASE = 1, 2, 3
 local LEASE_UNTIL_OFFSET = 22
 local woken, filled_at = {}, struct.pack('>I6', now)
 
 local function settle(key, request)
-  local lease, action, ttl, keep_marker, head, content_at = struct.unpack('>c20BI6BB', request)
+  local action, lease, ttl, keep_marker, head, content_at = struct.unpack('>Bc20I6BB', request)
   -- A bare lease expires with its key, so one that is there is in force.
   if action == FILL and redis.pcall('GETRANGE', key, '0', '21') == BARE_LEASE .. lease
     and not redis.pcall('SET', key, string.char(FORMAT, head) .. filled_at .. string.sub(request, content_at), 'PX', ttl).err then
@@ -58,12 +56,3 @@ local function settle(key, request)
   end
   return refusal or (owned and '1' or '0')
 end
-
-local replies = { '' }
-for i, key in ipairs(KEYS) do
-  replies[i + 1] = settle(key, ARGV[i + 1])
-end
-if #woken > 0 then
-  replies[1] = announce(ARGV[1], woken)
-end
-return replies
