@@ -101,8 +101,9 @@ func (c *Cache[K, V]) runScan(ctx context.Context, scan func(context.Context) er
 	if err != nil {
 		return err
 	}
-	return slot.Run(ctx, c.engine.Scope, gate.Call{OnStart: c.onLoad(LoadFilter, 0, true), Work: func(ctx context.Context) (err error) {
+	work := gate.WorkFunc(func(ctx context.Context) (err error) {
 		defer recoverInto(&err)
 		return scan(ctx)
-	}})
+	})
+	return slot.Run(ctx, c.engine.Scope, gate.Call{OnStart: c.onLoad(LoadFilter, 0, true), Worker: work})
 }

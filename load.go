@@ -66,48 +66,71 @@ func (l *loader[K, V]) Load(ctx context.Context, slot *gate.Slot, q flight.Query
 		slot.Leave()
 		return nil, errNoLoader
 	}
-	keys := lists.Map(q.Targets, func(t flight.Target) K { return typed[K](t.Key) })
-	rows := make([]flight.Row, len(keys))
+	c := &loadCall[K, V]{loader: l, funcs: funcs, reason: reason, batch: q.Batch, leased: q.Leased}
+	c.load.Cache, c.load.Slot = l.dependent, slot
+	c.load.Exact, c.load.Background = q.Exact || l.guard != nil, q.Reason != flight.Miss && reason != LoadFresh
+	n := len(q.Targets)
+	c.keys, c.load.Texts, c.rows = c.room.keys.Make(n), c.room.texts.Make(n), c.room.rows.Make(n)
+	for i := range q.Targets {
+		c.keys[i], c.load.Texts[i] = typed[K](q.Targets[i].Key), q.Targets[i].Text
+	}
 	err := slot.Run(ctx, l.engine.Scope, gate.Call{
 		Timeout: cmp.Or(q.Timeout, l.cfg.LoadTimeout), Deadline: q.Deadline, Nested: q.Nested,
-		OnStart: l.onLoad(reason, len(keys), funcs.isPrimary),
-		Work: func(ctx context.Context) (err error) {
-			defer recoverInto(&err)
-			began := mono.Now()
-			load := &depend.Load{Context: ctx, Cache: l.dependent, Slot: slot, Exact: q.Exact || l.guard != nil, Background: q.Reason != flight.Miss && reason != LoadFresh}
-			load.Texts = lists.Map(q.Targets, func(t flight.Target) string { return t.Text })
-			var passed []bool
-			if l.guard != nil && q.Leased {
-				passed = l.passLocks(ctx, load.Texts)
-			}
-			if err := l.follow(load, keys, rows, func(ctx context.Context) error { return l.query(ctx, funcs, keys, rows) }); err != nil {
-				return err
-			}
-			if l.guard != nil && q.Leased {
-				l.keepStrict(rows, load.Texts, passed)
-			}
-			if l.cfg.DependsOn == nil && rows[0].Found && len(rows[0].Dependencies) > 0 {
-				l.namesDependencies.Store(true)
-			}
-			if rows[0].Doubted && len(keys) == 1 && !q.Batch {
-				// Asking again would give the same answer, which goes to the callers but is not cached.
-				rows[0].Doubted = false
-			} else if reason != LoadFresh {
-				l.engine.NoteLoad(mono.Now().Sub(began))
-				for i := range rows {
-					l.encode(keys[i], &rows[i])
-				}
-			}
-			return nil
-		},
+		OnStart: l.onLoad(reason, n, funcs.isPrimary), Worker: c,
 	})
 	if err != nil {
 		return nil, err // and not the rows, which an abandoned load may still write
 	}
 	if l.afterLoad != nil {
-		l.afterLoad(ctx, q, &rows[0])
+		l.afterLoad(ctx, q, &c.rows[0])
 	}
-	return rows, nil
+	return c.rows, nil
+}
+
+// A loadCall is all that one call of the user's loader needs, in one allocation if it is for one key.
+type loadCall[K comparable, V any] struct {
+	*loader[K, V]
+	funcs         loadFuncs[K, V]
+	reason        LoadReason
+	batch, leased bool // as in flight.Query
+	load          depend.Load
+	keys          []K
+	rows          []flight.Row
+	room          struct {
+		keys  lists.Room[K]
+		texts lists.Room[string]
+		rows  lists.Room[flight.Row]
+	}
+}
+
+// Work implements gate.Worker.
+func (c *loadCall[K, V]) Work(ctx context.Context) (err error) {
+	defer recoverInto(&err)
+	began, keys, rows := mono.Now(), c.keys, c.rows
+	c.load.Context = ctx
+	var passed []bool
+	if c.guard != nil && c.leased {
+		passed = c.passLocks(ctx, c.load.Texts)
+	}
+	if err := c.follow(&c.load, keys, rows, func(ctx context.Context) error { return c.query(ctx, c.funcs, keys, rows) }); err != nil {
+		return err
+	}
+	if c.guard != nil && c.leased {
+		c.keepStrict(rows, c.load.Texts, passed)
+	}
+	if c.cfg.DependsOn == nil && rows[0].Found && len(rows[0].Dependencies) > 0 {
+		c.namesDependencies.Store(true)
+	}
+	if rows[0].Doubted && len(keys) == 1 && !c.batch {
+		// Asking again would give the same answer, which goes to the callers but is not cached.
+		rows[0].Doubted = false
+	} else if c.reason != LoadFresh {
+		c.engine.NoteLoad(mono.Now().Sub(began))
+		for i := range rows {
+			c.encode(keys[i], &rows[i])
+		}
+	}
+	return nil
 }
 
 var errIndexLacksDependencies = errors.New("the cache's loader names dependencies and the index's does not; have both name the same, " +

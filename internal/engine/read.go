@@ -244,9 +244,9 @@ func (e *Engine) joinFlights(ctx context.Context, reads []*Read, many bool) {
 	for i, r := range reads {
 		r.Key, callers[i] = r.Typed.TypedKey(), &r.Caller
 	}
-	for i, f := range e.Flights.Join(ctx, callers, many) {
-		r := reads[i]
-		switch outcome, shared, err := e.Flights.TakeResult(ctx, f, &r.Caller); {
+	e.Flights.Join(ctx, callers, many)
+	for _, r := range reads {
+		switch outcome, shared, err := e.Flights.TakeResult(ctx, &r.Caller); {
 		case outcome != nil:
 			e.takeOutcome(ctx, r, outcome, shared)
 		case err != nil && !e.outlast(ctx, r.worthAwaiting(err)):

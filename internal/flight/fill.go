@@ -112,14 +112,20 @@ func (b *loadBatch) settleStep(flights []*Flight) {
 	if leased := lists.Filter(flights, (*Flight).leased); len(leased) > 0 {
 		sent := b.clock.storeEvent()
 		b.answerEarly(leased)
-		var lasting witnesses
-		for _, f := range leased {
-			if b.limitLife(f); f.action == store.Fill && !f.extended {
-				b.addDependencies(&lasting, f)
+		var lasting *witnesses
+		settlements := b.room.settlements.Make(len(leased))
+		for i, f := range leased {
+			b.limitLife(f)
+			if f.action == store.Fill && !f.extended && len(f.Outcome.Dependencies) > 0 {
+				if lasting == nil {
+					lasting = &witnesses{}
+				}
+				b.addDependencies(lasting, f)
 			}
+			settlements[i] = b.settlement(f)
 		}
 		var results []store.Settled
-		b.askAside(&lasting, func() { results = b.Store.Settle(b.ctx, b.name, lists.Map(leased, b.settlement)) })
+		b.askAside(lasting, func() { results = b.Store.Settle(b.ctx, b.name, settlements) })
 		for i, result := range results {
 			if f := leased[i]; result.OK {
 				f.Outcome.Stored = f.action == store.Fill

@@ -27,13 +27,12 @@ const (
 	stepBytes = 32 << 20
 )
 
-// Join returns a flight for each caller, and starts the new ones as one batch. many says that the callers
+// Join gives each caller a flight, and starts the new ones as one batch. many says that the callers
 // are those of a GetMany.
-func (g *Group) Join(ctx context.Context, callers []*Caller, many bool) []*Flight {
-	flights := make([]*Flight, len(callers))
+func (g *Group) Join(ctx context.Context, callers []*Caller, many bool) {
 	var usual, side *loadBatch
 	g.mu.Lock()
-	for i, c := range callers {
+	for _, c := range callers {
 		f := g.flights[c.place()]
 		// A flight whose lease the caller has seen to be gone would only turn the caller away at its end.
 		c.started = f == nil || c.alone || c.Direct || f.leased() && !f.granted.after(c.looked) && c.Bypass == trust.NotBypassed && c.Lease != f.lease
@@ -53,7 +52,7 @@ func (g *Group) Join(ctx context.Context, callers []*Caller, many bool) []*Fligh
 			f.nest(c.Patience)
 		}
 		f.callers++
-		flights[i] = f
+		c.flight = f
 	}
 	g.mu.Unlock()
 	for _, b := range [...]*loadBatch{usual, side} {
@@ -61,12 +60,12 @@ func (g *Group) Join(ctx context.Context, callers []*Caller, many bool) []*Fligh
 			b.start()
 		}
 	}
-	return flights
 }
 
-// TakeResult waits for a flight, and returns its outcome. With no outcome and no error, the caller must read
+// TakeResult waits for the caller's flight, and returns its outcome. With no outcome and no error, the caller must read
 // again: it has been turned away, or the store is back. shared says that another caller has the same Value.
-func (g *Group) TakeResult(ctx context.Context, f *Flight, c *Caller) (o *Outcome, shared bool, err error) {
+func (g *Group) TakeResult(ctx context.Context, c *Caller) (o *Outcome, shared bool, err error) {
+	f := c.flight
 	for loaded := f.loaded; o == nil; {
 		select {
 		case <-f.Done:
@@ -116,20 +115,32 @@ type loadBatch struct {
 	distant  bool   // the store is far enough for callers not to wait for its fills
 	leaseTTL time.Duration
 	members  []*Flight
-	wake     chan struct{}
+	wake     chan struct{} // see wakeup
+	renewal  renewal
 	// slot is taken ahead by a background batch, so that no reader who joins one of its flights
 	// waits at the back of the origin's queue.
 	slot atomic.Pointer[gate.Slot]
+
+	// Most batches have one flight, which is kept here with the lists that its steps need.
+	first Flight
+	room  struct {
+		members, won [1]*Flight
+		claims       lists.Room[store.Claim]
+		targets      lists.Room[Target]
+		settlements  lists.Room[store.Settlement]
+	}
 }
 
 func (g *Group) newBatch(ctx context.Context, reason Reason, many bool) *loadBatch {
-	return &loadBatch{Group: g, ctx: ctx, reason: reason, many: many, distant: g.Store.RoundTrip() >= distantStore, wake: make(chan struct{}, 1)}
+	b := &loadBatch{Group: g, ctx: ctx, reason: reason, many: many, distant: g.Store.RoundTrip() >= distantStore}
+	b.members = b.room.members[:0]
+	return b
 }
 
 func (b *loadBatch) background() bool { return b.reason != Miss }
 
 func (b *loadBatch) start() {
-	if len(b.members) == 0 || !b.Go(b.run) {
+	if len(b.members) == 0 || !b.Scope.Start(b) {
 		b.fail(b.members, store.ErrClosed)
 		b.returnSlot()
 	}
@@ -141,18 +152,16 @@ func (b *loadBatch) returnSlot() {
 	}
 }
 
-func (b *loadBatch) run() {
+// Run takes the batch from its leases to its fills. It implements async.Job.
+func (b *loadBatch) Run() {
 	defer b.returnSlot()
 	b.leaseTTL = b.chooseLeaseTTL()
 	for _, f := range b.members {
 		b.foresee(f)
 	}
-	defer b.renewLeases()()
-	var won, waiting []*Flight
-	for step := range slices.Chunk(b.members, stepKeys) {
-		granted, held := b.lease(step)
-		won, waiting = append(won, granted...), append(waiting, held...)
-	}
+	b.startRenewing()
+	defer b.stopRenewing()
+	won, waiting := b.lease(b.members, b.room.won[:0])
 	if len(waiting) == 0 {
 		b.load(won)
 	} else {
@@ -161,35 +170,40 @@ func (b *loadBatch) run() {
 }
 
 // lease asks for the flights' leases. It finishes those whose entry has been filled meanwhile, and sorts
-// the rest into those that are to load and those whose lease is held elsewhere.
-func (b *loadBatch) lease(flights []*Flight) (won, waiting []*Flight) {
-	for len(flights) > 0 {
-		var asking []*Flight
-		var claims []store.Claim
-		for _, f := range flights {
+// the rest into those that are to load, which it appends to won, and those whose lease is held elsewhere.
+func (b *loadBatch) lease(flights, won []*Flight) (_, waiting []*Flight) {
+	for step := range slices.Chunk(flights, stepKeys) {
+		for _, f := range step {
 			if f.direct {
 				won = append(won, f)
-				continue
 			}
-			asking = append(asking, f)
-			claims = append(claims, store.Claim{Key: f.Text, Token: f.token, Seen: f.Seen, TTL: b.leaseTTL, Strict: b.Strict != nil})
 		}
-		flights = nil
-		sent := b.clock.storeEvent()
-		var grants []store.Grant
-		b.witnessEarly(asking, func() { grants = b.Store.Acquire(b.ctx, b.name, claims) })
-		for i, grant := range grants {
-			switch f := asking[i]; b.applyGrant(f, grant, sent) {
-			case store.Granted:
-				won = append(won, f)
-			case store.Held:
-				waiting = append(waiting, f)
-			case store.Present:
-				flights = append(flights, f)
+		for asking := lists.Filter(step, func(f *Flight) bool { return !f.direct }); len(asking) > 0; {
+			sent := b.clock.storeEvent()
+			var again []*Flight
+			for i, grant := range b.claim(asking) {
+				switch f := asking[i]; b.applyGrant(f, grant, sent) {
+				case store.Granted:
+					won = append(won, f)
+				case store.Held:
+					waiting = append(waiting, f)
+				case store.Present:
+					again = append(again, f)
+				}
 			}
+			asking = again
 		}
 	}
 	return won, waiting
+}
+
+func (b *loadBatch) claim(flights []*Flight) (grants []store.Grant) {
+	claims := b.room.claims.Make(len(flights))
+	for i, f := range flights {
+		claims[i] = store.Claim{Key: f.Text, Token: f.token, Seen: f.Seen, TTL: b.leaseTTL, Strict: b.Strict != nil}
+	}
+	b.witnessEarly(flights, func() { grants = b.Store.Acquire(b.ctx, b.name, claims) })
+	return grants
 }
 
 // applyGrant returns Granted if the flight is to load, Held if it is to wait, Present if it is to ask
@@ -267,7 +281,9 @@ func (b *loadBatch) load(flights []*Flight) {
 	if len(flights) == 0 {
 		return
 	}
-	if calls := b.plan(flights); len(calls) == 1 {
+	if len(flights) == 1 && !b.cfg.HasPrimary {
+		b.callOrigin(originCall{flights: flights})
+	} else if calls := b.plan(flights); len(calls) == 1 {
 		b.callOrigin(calls[0])
 	} else {
 		b.callEach(calls)
@@ -340,7 +356,10 @@ func (b *loadBatch) query(call originCall, slot *gate.Slot) {
 		return
 	}
 	b.renewWitnesses(flights)
-	targets := lists.Map(flights, func(f *Flight) Target { return f.Target })
+	targets := b.room.targets.Make(len(flights))
+	for i, f := range flights {
+		targets[i] = f.Target
+	}
 	began, start := b.clock.originEvent(), b.Start()
 	rows, err := b.cfg.Loader.Load(b.ctx, slot, Query{
 		Targets: targets, Reason: b.reason, Primary: call.primary, Batch: b.many && !call.again,
@@ -351,7 +370,6 @@ func (b *loadBatch) query(call originCall, slot *gate.Slot) {
 		b.fail(flights, err)
 		return
 	}
-	var answered []*Flight
 	var again []originCall
 	for i, f := range flights {
 		if rows[i].Doubted {
@@ -359,7 +377,15 @@ func (b *loadBatch) query(call originCall, slot *gate.Slot) {
 			continue
 		}
 		b.review(f, rows[i], b.readsReplicas() && !call.primary, began)
-		answered = append(answered, f)
+	}
+	answered := flights
+	if len(again) > 0 {
+		answered = nil
+		for i, f := range flights {
+			if !rows[i].Doubted {
+				answered = append(answered, f)
+			}
+		}
 	}
 	answered, behind := b.checkDependencies(answered, start)
 	b.settle(answered)

@@ -160,9 +160,10 @@ type Caller struct {
 	// Patience is set if it is a loader's, and bounds its wait for another process's load.
 	Patience time.Duration
 
+	flight        *Flight // that it last joined
 	began, looked stamp
 	skips         int  // how often a flight has left it to look again
-	started       bool // the flight that it last joined is its own
+	started       bool // that flight is its own
 	alone         bool // it has met another caller's error or value, and joins no more flights
 }
 
@@ -175,8 +176,8 @@ type Flight struct {
 	loaded      chan struct{}
 	unconfirmed *Outcome
 	then        func(*Flight)
-	wake        chan struct{} // its batch's
-	taken       atomic.Bool   // a caller has the outcome's own value
+	batch       *loadBatch
+	taken       atomic.Bool // a caller has the outcome's own value
 
 	// The group's mutex guards these.
 	callers    int
@@ -243,7 +244,11 @@ func (b *loadBatch) add(t Target) *Flight {
 
 // newFlight takes targets that all have the same Side.
 func (b *loadBatch) newFlight(t Target) *Flight {
-	f := &Flight{Target: t, wake: b.wake, Done: make(chan struct{})}
+	f := &b.first
+	if len(b.members) > 0 {
+		f = new(Flight)
+	}
+	f.Target, f.batch, f.Done = t, b, make(chan struct{})
 	if b.distant {
 		f.loaded = make(chan struct{})
 	}
@@ -299,9 +304,17 @@ func (g *Group) Wake(text string) {
 	defer g.mu.Unlock()
 	for _, side := range [...]bool{false, true} {
 		if f := g.flights[place{text, side}]; f != nil {
-			async.Nudge(f.wake)
+			async.Nudge(f.batch.wakeup())
 		}
 	}
+}
+
+// wakeup returns the channel that Wake nudges, which few batches need. It is called with the group's mutex held.
+func (b *loadBatch) wakeup() chan struct{} {
+	if b.wake == nil {
+		b.wake = make(chan struct{}, 1)
+	}
+	return b.wake
 }
 
 // Callers returns how many callers wait for the key's flight, so that a test can order a race.

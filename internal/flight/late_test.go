@@ -81,7 +81,8 @@ func TestLateCallerRule(t *testing.T) {
 			answer, caller := c.play(r)
 			f := &Flight{Outcome: Outcome{stamp: answer}, Done: make(chan struct{})}
 			close(f.Done)
-			outcome, _, err := r.TakeResult(t.Context(), f, caller)
+			caller.flight = f
+			outcome, _, err := r.TakeResult(t.Context(), caller)
 			if got := outcome != nil; got != c.want || err != nil {
 				t.Errorf("accepted is %v, with the error %v; want %v", got, err, c.want)
 			}

@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/seawall-go/seawall/internal/base/async"
 	"github.com/seawall-go/seawall/internal/base/mono"
 	"github.com/seawall-go/seawall/internal/entry"
 	"github.com/seawall-go/seawall/internal/store"
@@ -46,6 +47,9 @@ func (b *loadBatch) await(won, waiting []*Flight) {
 	}
 	loadAside(won)
 
+	b.mu.Lock()
+	wake := b.wakeup()
+	b.mu.Unlock()
 	began := mono.Now()
 	b.Counts.LeaseWaits.Add(1)
 	if b.cfg.OnWait != nil {
@@ -56,11 +60,11 @@ func (b *loadBatch) await(won, waiting []*Flight) {
 		if left <= 0 {
 			break
 		}
-		if mono.Wait(b.Ctx, b.wake, min(poll/2+rand.N(poll), left)) != nil {
+		if mono.Wait(b.Ctx, wake, min(poll/2+rand.N(poll), left)) != nil {
 			b.fail(waiting, store.ErrClosed)
 			return
 		}
-		won, waiting = b.lease(b.stillWanted(waiting))
+		won, waiting = b.lease(b.stillWanted(waiting), nil)
 		tired, patient := b.outOfPatience(waiting, mono.Now().Sub(began))
 		loadAside(append(won, tired...))
 		waiting = patient
@@ -99,11 +103,27 @@ func (b *loadBatch) loadTimeout(flights []*Flight) (timeout time.Duration) {
 	return timeout
 }
 
-// renewLeases keeps the batch's leases alive until stop is called. Most loads end before the
-// first renewal, and cost only a timer.
-func (b *loadBatch) renewLeases() (stop func()) {
-	stopping := make(chan struct{}) // unbuffered, so that stop waits for a renewal under way
-	timer := time.AfterFunc(b.leaseTTL/3, func() {
+// A renewal keeps a batch's leases alive. Most loads end before the first, and cost only an alarm.
+type renewal struct {
+	alarm    async.Alarm
+	stopping chan struct{} // set as the alarm rings; unbuffered, so that stopRenewing waits for a renewal under way
+}
+
+func (b *loadBatch) startRenewing() { b.Alarms.Set(&b.renewal.alarm, mono.Now().Add(b.leaseTTL/3), b) }
+
+func (b *loadBatch) stopRenewing() {
+	if !b.Alarms.Stop(&b.renewal.alarm) && b.renewal.stopping != nil {
+		b.renewal.stopping <- struct{}{}
+	}
+}
+
+// Ring starts the renewals, unless it is only Close that has rung.
+func (b *loadBatch) Ring() {
+	if b.Closed() {
+		return
+	}
+	b.renewal.stopping = make(chan struct{})
+	go func() {
 		for {
 			began, ttl := mono.Now(), b.chooseLeaseTTL()
 			wait := ttl / 3
@@ -112,16 +132,11 @@ func (b *loadBatch) renewLeases() (stop func()) {
 			}
 			select {
 			case <-time.After(began.Add(wait).Sub(mono.Now())):
-			case <-stopping:
+			case <-b.renewal.stopping:
 				return
 			}
 		}
-	})
-	return func() {
-		if !timer.Stop() {
-			stopping <- struct{}{}
-		}
-	}
+	}()
 }
 
 // renew reports whether every renewal was answered. One that was not says nothing of its lease: the next

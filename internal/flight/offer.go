@@ -20,7 +20,7 @@ func (g *Group) Offer(ctx context.Context, t Target, row Row, start Start, fromR
 	if g.cfg.DependsOn != nil {
 		f.Known = g.cfg.DependsOn(t.Key)
 	}
-	won, _ := b.lease([]*Flight{f})
+	won, _ := b.lease(b.members, nil)
 	if len(won) == 0 {
 		return false
 	}

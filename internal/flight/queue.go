@@ -6,6 +6,7 @@ import (
 	"errors"
 	"sync"
 
+	"github.com/seawall-go/seawall/internal/base/lists"
 	"github.com/seawall-go/seawall/internal/entry"
 	"github.com/seawall-go/seawall/internal/gate"
 	"github.com/seawall-go/seawall/internal/store"
@@ -129,7 +130,7 @@ func (b *loadBatch) reclaim(flights []*Flight, slot *gate.Slot) {
 		asking = append(asking, f)
 	}
 	b.mu.Unlock()
-	won, waiting := b.lease(asking)
+	won, waiting := b.lease(asking, nil)
 	if len(waiting) > 0 {
 		var wait sync.WaitGroup
 		defer wait.Wait()
@@ -146,18 +147,17 @@ func (b *loadBatch) reclaim(flights []*Flight, slot *gate.Slot) {
 }
 
 // stillWanted ends the flights whose callers have all left, and returns the others.
-func (b *loadBatch) stillWanted(flights []*Flight) (wanted []*Flight) {
+func (b *loadBatch) stillWanted(flights []*Flight) []*Flight {
 	var deserted []*Flight
 	b.mu.Lock()
 	for _, f := range flights {
 		f.onDeserted = nil
-		if f.callers > 0 {
-			wanted = append(wanted, f)
-		} else {
+		if f.callers == 0 {
 			deserted = append(deserted, f)
 			b.remove(f) // so that no caller joins it before it fails
 		}
 	}
+	wanted := lists.Filter(flights, func(f *Flight) bool { return f.callers > 0 })
 	b.mu.Unlock()
 	b.fail(deserted, context.Canceled)
 	return wanted

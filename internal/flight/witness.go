@@ -70,9 +70,9 @@ func (b *loadBatch) ask(w *witnesses) {
 	}
 }
 
-// askAside runs the exchange, if it has any requests, beside another.
+// askAside runs the exchange, if there is one, beside another.
 func (b *loadBatch) askAside(w *witnesses, other func()) {
-	if len(w.requests) > 0 {
+	if w != nil {
 		var asking sync.WaitGroup
 		defer asking.Wait()
 		asking.Go(func() { b.ask(w) })

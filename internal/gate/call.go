@@ -6,10 +6,14 @@ import (
 	"fmt"
 	"log/slog"
 	"runtime/pprof"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/sony/gobreaker/v2"
 
+	"github.com/seawall-go/seawall/internal/base/async"
+	"github.com/seawall-go/seawall/internal/base/mono"
 	"github.com/seawall-go/seawall/internal/scope"
 	"github.com/seawall-go/seawall/internal/store"
 )
@@ -46,11 +50,68 @@ type Call struct {
 	Nested bool
 	// OnStart, if set, is called once the call is admitted. done is given Run's result.
 	OnStart func(context.Context) (_ context.Context, done func(error))
-	Work    func(context.Context) error
+	Worker  Worker
+}
+
+// A Worker makes a call's query.
+type Worker interface {
+	Work(ctx context.Context) error
+}
+
+// WorkFunc makes a function a Worker.
+type WorkFunc func(context.Context) error
+
+// Work implements Worker.
+func (f WorkFunc) Work(ctx context.Context) error { return f(ctx) }
+
+// running is a call that has been admitted. It runs on a goroutine of its own, so that Slot.Run can leave it behind.
+type running struct {
+	slot    *Slot
+	worker  Worker
+	timeout time.Duration
+	caller  context.Context
+	ctx     callContext
+	alarm   async.Alarm
+
+	waiting         sync.WaitGroup // until it has returned, or its alarm has rung
+	woken, returned atomic.Bool
+	err             error // set before returned
+}
+
+// Run implements async.Job.
+func (r *running) Run() {
+	pprof.SetGoroutineLabels(r.ctx.parent) // as a goroutine of the caller's would have
+	err := errGoexit
+	defer func() {
+		r.noteTimeout() // before the slot goes to one who has queued through it
+		r.slot.finish(r.ctx.Err() == nil)
+		r.err = err
+		r.returned.Store(true)
+		r.wake()
+	}()
+	err = r.worker.Work(&r.ctx)
+}
+
+// Ring is called at the timeout, and when the caller's context ends or the cache closes.
+func (r *running) Ring() {
+	r.ctx.live.Store(true)
+	r.wake()
+}
+
+func (r *running) wake() {
+	if !r.woken.Swap(true) {
+		r.waiting.Done()
+	}
+}
+
+func (r *running) noteTimeout() {
+	if errors.Is(r.ctx.Err(), context.DeadlineExceeded) && r.caller.Err() == nil {
+		r.slot.noteTimeout(r.timeout)
+	}
 }
 
 // Run makes a call under the rate limit and the breaker, and uses up the slot. It returns at the timeout,
-// or when the cache closes, whether or not Work has; the slot comes free only when Work really returns.
+// or when the cache closes, whether or not the worker has; the slot comes free only when that really returns.
 func (s *Slot) Run(caller context.Context, cache *scope.Scope, call Call) (err error) {
 	if call.Timeout == 0 {
 		s.markLong()
@@ -66,43 +127,38 @@ func (s *Slot) Run(caller context.Context, cache *scope.Scope, call Call) (err e
 		ctx, done = call.OnStart(ctx)
 		defer func() { done(err) }()
 	}
-	var cancel context.CancelFunc
+	r := &s.call
+	r.slot, r.worker, r.timeout, r.caller = s, call.Worker, call.Timeout, caller
+	r.ctx.parent, r.ctx.ends = ctx, mono.Forever
 	if call.Timeout > 0 {
-		s.gate.noteStart(call.Timeout)
-		ctx, cancel = context.WithTimeout(ctx, call.Timeout)
-	} else {
-		ctx, cancel = context.WithCancel(ctx)
+		now := mono.Now()
+		s.gate.noteStart(now, call.Timeout)
+		r.ctx.ends = now.Add(call.Timeout)
 	}
-	defer cancel()
+	defer r.ctx.end()
 
 	cache.Counts.Loads.Add(1)
-	noteTimeout := func() {
-		if errors.Is(ctx.Err(), context.DeadlineExceeded) && caller.Err() == nil {
-			s.noteTimeout(call.Timeout)
-		}
+	r.waiting.Add(1)
+	cache.Alarms.Set(&r.alarm, r.ctx.ends, r)
+	if ctx.Done() != nil {
+		defer context.AfterFunc(ctx, r.Ring)()
 	}
-	returned := make(chan error, 1)
-	cache.Pool.Go(func() {
-		pprof.SetGoroutineLabels(ctx) // as a goroutine of the caller's would have
-		err := errGoexit
-		defer func() {
-			noteTimeout() // before the slot goes to one who has queued through it
-			s.finish(ctx.Err() == nil)
-			returned <- err
-		}()
-		err = call.Work(ctx)
-	})
-	select {
-	case err = <-returned:
-	case <-ctx.Done():
-		noteTimeout()
-	case <-cache.Ctx.Done():
+	cache.Pool.Go(r, nil)
+	r.waiting.Wait()
+	cache.Alarms.Stop(&r.alarm)
+	switch {
+	case r.returned.Load():
+		err = r.err
+	case cache.Closed():
 		verdict(errCallerLeft)
 		return store.ErrClosed
+	default:
+		<-r.ctx.Done() // or the loader could see its timeout as a cancellation
+		r.noteTimeout()
 	}
 	// What comes back once the context has ended is not believed: a query that was cut short can
 	// look like one that found nothing.
-	if ctx.Err() != nil {
+	if r.ctx.Err() != nil {
 		if caller.Err() != nil {
 			verdict(errCallerLeft)
 			return caller.Err()

@@ -84,6 +84,8 @@ type Slot struct {
 	// The gate's mutex guards these.
 	suspensions int
 	idle, ended bool
+
+	call running
 }
 
 // Enter waits for a slot: a Foreground call for a bounded time, any other until ctx ends.

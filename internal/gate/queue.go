@@ -136,10 +136,10 @@ func (s *Slot) await(ctx context.Context, place *list.Element, limit time.Durati
 }
 
 // noteStart is told of a call that has a timeout.
-func (g *Gate) noteStart(timeout time.Duration) {
+func (g *Gate) noteStart(now mono.Instant, timeout time.Duration) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if now := mono.Now(); timeout >= g.patience || now >= g.patienceEnds {
+	if timeout >= g.patience || now >= g.patienceEnds {
 		g.patience, g.patienceEnds = timeout, now.Add(timeout)
 	}
 }

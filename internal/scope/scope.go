@@ -23,7 +23,8 @@ type Scope struct {
 	Log    *slog.Logger
 	Ctx    context.Context // ends at Close
 	Counts Counts
-	Pool   async.Pool // for work that Close does not wait for
+	Pool   async.Pool   // for work that Close does not wait for
+	Alarms async.Alarms // which all ring at Close, after Ctx has ended
 
 	onError  func(cache string, err error)
 	errorLog rate.Sometimes
@@ -51,17 +52,16 @@ func New(name string, h *hub.Hub, log *slog.Logger, onError func(cache string, e
 }
 
 // Go starts a goroutine that Close waits for. It reports false, and starts nothing, once Close has begun.
-func (s *Scope) Go(work func()) bool {
+func (s *Scope) Go(work func()) bool { return s.Start(async.Func(work)) }
+
+// Start is Go for a Job.
+func (s *Scope) Start(job async.Job) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.Closed() {
 		return false
 	}
-	s.workers.Add(1)
-	s.Pool.Go(func() {
-		defer s.workers.Done()
-		work()
-	})
+	s.Pool.Go(job, &s.workers)
 	return true
 }
 
@@ -70,6 +70,7 @@ func (s *Scope) Close() {
 	s.mu.Lock()
 	s.cancel()
 	s.mu.Unlock()
+	s.Alarms.Close()
 	s.Pool.Close()
 	s.workers.Wait()
 }

@@ -9,35 +9,60 @@ const maxIdle = 128
 // was a tenth of a miss's CPU time. The zero Pool is ready.
 type Pool struct {
 	mu     sync.Mutex
-	idle   []chan func() // the last has the warmest stack
+	idle   []chan task // the last has the warmest stack
 	closed bool
 }
 
-// Go never waits.
-func (p *Pool) Go(job func()) {
+// A Job is work for a Pool. A pointer with a Run method, unlike a closure, takes no allocation.
+type Job interface{ Run() }
+
+// Func makes a function a Job.
+type Func func()
+
+// Run implements Job.
+func (f Func) Run() { f() }
+
+type task struct {
+	job     Job
+	running *sync.WaitGroup
+}
+
+func (t task) run() {
+	if t.running != nil {
+		defer t.running.Done()
+	}
+	t.job.Run()
+}
+
+// Go never waits. The job counts in running, if that is not nil.
+func (p *Pool) Go(job Job, running *sync.WaitGroup) {
+	t := task{job, running}
+	if running != nil {
+		running.Add(1)
+	}
 	p.mu.Lock()
 	last := len(p.idle) - 1
 	if last < 0 {
 		p.mu.Unlock()
-		go p.serve(job)
+		go p.serve(t)
 		return
 	}
 	jobs := p.idle[last]
 	p.idle = p.idle[:last]
 	p.mu.Unlock()
-	jobs <- job
+	jobs <- t
 }
 
-func (p *Pool) serve(job func()) {
+func (p *Pool) serve(t task) {
 	growStack()
-	for jobs := make(chan func(), 1); job != nil; job = <-jobs {
-		if job(); !p.park(jobs) {
+	for jobs := make(chan task, 1); t.job != nil; t = <-jobs {
+		if t.run(); !p.park(jobs) {
 			return
 		}
 	}
 }
 
-func (p *Pool) park(jobs chan func()) bool {
+func (p *Pool) park(jobs chan task) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.closed || len(p.idle) >= maxIdle {
