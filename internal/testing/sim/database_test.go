@@ -39,6 +39,7 @@ func (db *database) commit(c *change) {
 			w.fail("a write commits after it was reported as not applied: %v", write)
 		}
 	})
+	w.log.count(commits, 1)
 	w.prompt(c.Key, time.Microsecond)
 	if w.plan.MaxStaleness > 0 {
 		w.prompt(c.Key, w.plan.MaxStaleness+ms)

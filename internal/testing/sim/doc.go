@@ -3,7 +3,7 @@
 // Each seed draws a configuration, a workload and faults. It runs the real cache, outbox and relay as several
 // processes, over one in-process store and one SQLite file, and hands the history to package checker.
 //
-//	SEAWALL_SIM_SEEDS=10000    runs that many seeds ("make soak")
+//	SEAWALL_SIM_SEEDS=10000    runs that many seeds
 //	SEAWALL_SIM_SEED=42        starts at that seed, and runs it alone unless SEAWALL_SIM_SEEDS is set
 //	SEAWALL_SIM_SCHEDULES=100  runs each seed that many times, with other choices of the runtime
 //

@@ -28,6 +28,8 @@ type journal struct {
 type event string
 
 const (
+	calls              event = "calls"
+	commits            event = "writes that committed"
 	boundedHits        event = "hits in the storm under MaxStaleness"
 	dependentHits      event = "hits in the storm on values with dependencies"
 	strictHits         event = "hits in the storm on strict caches"

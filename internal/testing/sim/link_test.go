@@ -243,6 +243,9 @@ func (l *link) invalidateOrRefuse(ctx context.Context, items []store.Invalidatio
 			accepted = append(accepted, item)
 		}
 	}
+	if l.world.sabotaged && l.dice.chance(0.2) {
+		accepted = nil
+	}
 	receipt := l.Backend.Invalidate(ctx, accepted, wantHistory)
 	if len(accepted) < len(items) {
 		receipt.Errs = errs

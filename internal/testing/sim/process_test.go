@@ -151,6 +151,7 @@ func (p *process) act(d *dice) {
 func (p *process) begin(key int, timeout time.Duration) (context.Context, context.CancelFunc, checker.Read) {
 	r := checker.Read{Process: p.id, Cache: p.profile, Key: key, Span: checker.Span{Began: p.log.now()}}
 	r.Deadline = r.Began + timeout
+	p.log.count(calls, 1)
 	ctx, cancel := context.WithTimeout(context.Background(), timeout)
 	return ctx, cancel, r
 }

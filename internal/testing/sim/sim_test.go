@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"fmt"
 	"maps"
 	"os"
 	"reflect"
@@ -17,6 +18,8 @@ const (
 	quickSeeds = 100
 	// fullSeeds are enough for the rarest events to occur.
 	fullSeeds = 1000
+	// largestBatch is the most runs that one process is given.
+	largestBatch = 250
 )
 
 func setting(t *testing.T, name string, fallback uint64) uint64 {
@@ -46,13 +49,18 @@ func chosenRuns(t *testing.T) (runs []run) {
 }
 
 func TestPromisesHoldUnderFaults(t *testing.T) {
-	runs := chosenRuns(t)
-	total := share(t, job{Runs: runs}, runtime.GOMAXPROCS(0))
+	runs, cores := chosenRuns(t), runtime.GOMAXPROCS(0)
+	total := share(t, job{Runs: runs}, min((len(runs)+cores-1)/cores, largestBatch))
+	reportFailures(t, total)
 	var counts strings.Builder
 	for _, e := range slices.Sorted(maps.Keys(total.Events)) {
-		counts.WriteString("\n" + string(e) + ": " + strconv.Itoa(total.Events[e]))
+		fmt.Fprintf(&counts, "%s: %d\n", e, total.Events[e])
 	}
-	t.Logf("%d runs\n%v%s", len(runs), total.Report, counts.String())
+	t.Logf("seeds %d to %d: %d runs, of which %d failed\n%s%v",
+		runs[0].Seed, runs[len(runs)-1].Seed, total.Runs, len(total.Failures), counts.String(), total.Report)
+	if t.Failed() {
+		return
+	}
 
 	seeds := runs[len(runs)-1].Seed - runs[0].Seed + 1
 	for source, reads := range total.Report.Sources {
@@ -67,29 +75,72 @@ func TestPromisesHoldUnderFaults(t *testing.T) {
 	}
 }
 
+// reportFailures gives the first in full, and for each the command that replays it.
+func reportFailures(t *testing.T, total *result) {
+	t.Helper()
+	for i, f := range total.Failures {
+		if i == 0 {
+			t.Log(f.Account)
+		}
+		t.Error(f.Run.replay())
+	}
+}
+
+func skipUnlessPinned(t *testing.T) {
+	if !pinned {
+		t.Skip(`only the runtime of scripts/simulate replays exactly; "make test" runs this test on it`)
+	}
+}
+
 // A replay is the first run of its process, and the run that failed was not. So each seed runs once after others,
 // and once in a process of its own.
 func TestSeedReplaysExactly(t *testing.T) {
-	if !pinned {
-		t.Skip("only the runtime of scripts/simulate replays exactly")
-	}
+	skipUnlessPinned(t)
 	runs := chosenRuns(t)
 	runs = runs[:min(len(runs), fullSeeds)]
-	for batch := range slices.Chunk(runs, quickSeeds) {
-		together := share(t, job{Runs: batch, KeepJournals: true}, 1)
-		alone := share(t, job{Runs: batch, KeepJournals: true}, len(batch))
+	for batch := range slices.Chunk(runs, largestBatch) {
+		together := share(t, job{Runs: batch, KeepJournals: true}, len(batch))
+		alone := share(t, job{Runs: batch, KeepJournals: true}, 1)
+		if reportFailures(t, together); t.Failed() {
+			return
+		}
 		for _, r := range batch {
-			first, again := strings.Split(together.Journals[r.String()], "\n"), strings.Split(alone.Journals[r.String()], "\n")
-			same := 0
-			for same < min(len(first), len(again)) && first[same] == again[same] {
-				same++
-			}
-			if same == 0 || len(first) == 1 || !slices.Equal(first, again) {
-				t.Fatalf("the journals of %v part at line %d:\n%s\n\nand in a process of its own:\n%s", r, same+1, excerpt(first, same), excerpt(again, same))
-			}
+			requireSame(t, r, together.Journals[r.String()], alone.Journals[r.String()])
 		}
 	}
 	t.Logf("%d runs gave the same journal twice", len(runs))
+}
+
+func TestLostInvalidationIsFoundAndItsFailureReplaysExactly(t *testing.T) {
+	skipUnlessPinned(t)
+	var runs []run
+	for seed := range uint64(30) {
+		runs = append(runs, run{Seed: seed + 1})
+	}
+	found := share(t, job{Runs: runs, Sabotage: true}, len(runs))
+	if found.Report.Violations[checker.FreshAfterInvalidate] == 0 {
+		t.Fatalf("the store loses invalidations, and no read is found stale:\n%v", found.Report)
+	}
+	for _, f := range found.Failures {
+		again := share(t, job{Runs: []run{f.Run}, Sabotage: true}, 1).Failures
+		if len(again) == 0 {
+			t.Fatalf("%v fails, and its replay passes", f.Run)
+		}
+		requireSame(t, f.Run, f.Account, again[0].Account)
+	}
+	t.Logf("%d of %d runs failed, each in the same way twice", len(found.Failures), len(runs))
+}
+
+func requireSame(t *testing.T, r run, journal, replayed string) {
+	t.Helper()
+	first, again := strings.Split(journal, "\n"), strings.Split(replayed, "\n")
+	same := 0
+	for same < min(len(first), len(again)) && first[same] == again[same] {
+		same++
+	}
+	if journal == "" || journal != replayed {
+		t.Fatalf("the journals of %v part at line %d:\n%s\n\nand in a process of its own:\n%s", r, same+1, excerpt(first, same), excerpt(again, same))
+	}
 }
 
 func excerpt(lines []string, at int) string {

@@ -33,6 +33,8 @@ type world struct {
 	refusals [maxKeys]condition    // the store refuses to invalidate these keys
 	failure  atomic.Pointer[error] // the first that is not the checker's to find
 
+	sabotaged bool // see job.Sabotage
+
 	// Only the run's own goroutine uses these.
 	dice            *dice
 	live, all       []*process

@@ -112,6 +112,7 @@ func (p *process) writeOnce(d *dice, first change, timeout time.Duration) {
 func (p *process) enqueue(d *dice, c *change, timeout time.Duration) bool {
 	ctx, cancel := context.WithTimeout(context.Background(), timeout)
 	defer cancel()
+	p.log.count(calls, 1)
 	tx, err := p.pool.BeginTx(p.recording(ctx, c), nil)
 	if err != nil {
 		return false
