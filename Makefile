@@ -16,7 +16,7 @@ in-modules = status=0; for module in $(MODULES); do (cd $$module && $(1)) || sta
 RELEASE := e00581a
 RELEASE_DIR := .tools/release-$(RELEASE)
 
-.PHONY: quick test lint servers compat bench linkbench soak chaos linear
+.PHONY: quick test lint servers compat bench linkbench fuzz simulate soak chaos linear
 
 # For the edit loop: the cache, its stores and the simulation, without the race detector or an SQL server.
 quick: servers
@@ -24,6 +24,7 @@ quick: servers
 
 test: servers
 	$(call in-modules,go test -race ./...)
+	SEAWALL_SIM_SEEDS=40 scripts/simulate -run ReplaysExactly
 
 servers:
 	scripts/install-tools servers
@@ -55,9 +56,17 @@ linkbench: servers
 	cd bench && go test -c -tags gozero -o ../.tools/linkbench.test ./linkbench
 	cd bench && ../.tools/linkbench.test -test.run '^$$' -test.bench . -test.benchtime 1x $(ARGS)
 
-# See internal/testing/sim.
-soak: servers
-	SEAWALL_SIM_SEEDS=$${SEAWALL_SIM_SEEDS:-10000} scripts/simulate -timeout=3h -v
+# FUZZTIME is the time for each target, and FUZZ picks some: see scripts/fuzz.
+fuzz: servers
+	scripts/fuzz
+
+# See internal/testing/sim. For a slice of the run: make simulate FIRST=20001 SEEDS=20000
+FIRST ?= 1
+SEEDS ?= 100000
+simulate:
+	SEAWALL_SIM_SEED=$(FIRST) SEAWALL_SIM_SEEDS=$(SEEDS) scripts/simulate -timeout=12h -v -run PromisesHold
+
+soak: simulate servers
 	SEAWALL_TENANT_TIME=1m SEAWALL_JOIN_READS=1000000 SEAWALL_DEPENDENTS=100000 SEAWALL_TAGS=1000000 \
 		go test -count=1 -timeout=1h -v -run 'RowLevelSecurity|JoinedPages|AnyNumberOfDependents|ExpiredTags' .
 

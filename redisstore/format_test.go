@@ -14,7 +14,6 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/seawall-go/seawall/internal/entry"
-	"github.com/seawall-go/seawall/internal/rediskeys"
 	"github.com/seawall-go/seawall/internal/store"
 	"github.com/seawall-go/seawall/internal/testing/storetest"
 	"github.com/seawall-go/seawall/internal/testing/testserver"
@@ -90,42 +89,6 @@ func TestGoAndLuaReadEntriesAlike(t *testing.T) {
 			if err := check(data); err != nil {
 				t.Fatal(err)
 			}
-		}
-	})
-}
-
-func FuzzGoAndLuaReadEntriesAlike(f *testing.F) {
-	for line := range strings.Lines(readGolden(f, "../internal/entry/testdata/format1.txt")) {
-		_, digits, _ := strings.Cut(line, " ")
-		data := unhex(f, digits)
-		f.Add(data)
-		f.Add(data[:len(data)-1])
-	}
-	check := parsersAgree(f)
-	f.Fuzz(func(t *testing.T, data []byte) {
-		if err := check(data); err != nil {
-			t.Fatal(err)
-		}
-	})
-}
-
-func FuzzNoticesNameTheKeyThatWasWritten(f *testing.F) {
-	f.Add("shop", "42")
-	f.Add("a:b", ":")
-	f.Add("c", "")
-	f.Add("\xff*", strings.Repeat("c:", 500))
-	f.Fuzz(func(t *testing.T, prefix, key string) {
-		k := rediskeys.Under(prefix)
-		for range k.Notices(key) { // any message can be read to its end
-			continue
-		}
-		name := k.Entry("c", key)
-		if len(name) >= 1<<16 {
-			t.Skip()
-		}
-		message := string([]byte{byte(len(name) >> 8), byte(len(name))}) + name + string(k.ClearMessage("d"))
-		if got := slices.Collect(k.Notices(message)); !slices.Equal(got, []rediskeys.Notice{{Cache: "c", Key: key}, {Cache: "d", Whole: true}}) {
-			t.Errorf("got %+v", got)
 		}
 	})
 }

@@ -6,10 +6,7 @@ import (
 	"fmt"
 	"math"
 	"net/netip"
-	"path"
-	"strings"
 	"testing"
-	"unicode/utf8"
 
 	"pgregory.net/rapid"
 
@@ -87,29 +84,5 @@ func TestAKeyIsParsedBackFromItsText(t *testing.T) {
 		roundTrip(t, rapid.Uint64().Draw(t, "uint64"))
 		roundTrip(t, label(rapid.SliceOf(rapid.Byte()).Draw(t, "label")))
 		roundTrip(t, netip.AddrFrom16(rapid.Make[[16]byte]().Draw(t, "address")))
-	})
-}
-
-func FuzzKeyText(f *testing.F) {
-	for _, seed := range []string{"", "a.b-C_9", "a:b", "!wake", "{a}", "a\n", "é", "\xff", `*?[a]\`} {
-		f.Add(seed)
-	}
-	for _, size := range []int{keytext.MaxName, keytext.MaxName + 1, keytext.MaxKey, keytext.MaxKey + 1} {
-		f.Add(strings.Repeat("a", size))
-	}
-	f.Fuzz(func(t *testing.T, s string) {
-		if text(s) != s || (keytext.CheckKey(s) == nil) != (len(s) <= 1024) {
-			t.Errorf("as a key, it is %q: %v", text(s), keytext.CheckKey(s))
-		}
-		plain := strings.Trim(s, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_.-") == ""
-		if err := keytext.CheckName(s); (err == nil) != (plain && s != "" && len(s) <= 64) {
-			t.Errorf("as a name: %v", err)
-		}
-		// path.Match has Redis's special characters.
-		itself, _ := path.Match(keytext.EscapeGlob(s), s)
-		longer, _ := path.Match(keytext.EscapeGlob(s), s+"x")
-		if utf8.ValidString(s) && !itself || longer {
-			t.Errorf("as a pattern, it is %q", keytext.EscapeGlob(s))
-		}
 	})
 }
