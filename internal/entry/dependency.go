@@ -110,8 +110,9 @@ func (p Packed) Unpack() []Dependency {
 		at += n
 		return b[at-n : at]
 	}
+	const shortest = 2 + len(Witness{}) // with an empty name and key
 	count := size()
-	if !ok {
+	if !ok || count > len(b)/shortest {
 		return nil
 	}
 	list := make([]Dependency, count)
@@ -121,7 +122,7 @@ func (p Packed) Unpack() []Dependency {
 			d.Cache, d.Source = name, text()
 		}
 		d.Key = text()
-		if !ok || len(b)-at < len(d.Witness) {
+		if !ok || d.Cache == "" || len(b)-at < len(d.Witness) {
 			return nil
 		}
 		at += copy(d.Witness[:], b[at:])

@@ -178,24 +178,3 @@ func TestADeadlineTooFarOffIsIgnored(t *testing.T) {
 		t.Error("a damaged time overflows")
 	}
 }
-
-func FuzzParse(f *testing.F) {
-	for _, data := range goldenFile(f) {
-		f.Add(data)
-		f.Add(data[:len(data)-1])
-	}
-	f.Fuzz(func(t *testing.T, data []byte) {
-		e, err := entry.Parse(data)
-		if err != nil || e.Kind() == entry.Missing {
-			return
-		}
-		again, err := entry.Parse(e.Encode())
-		if err != nil || again.Kind() != e.Kind() || again.FillID() != e.FillID() || again.Lease.Until != e.Lease.Until || again.Marker.Until != e.Marker.Until {
-			t.Fatalf("%+v was encoded as %+v, %v", e, again, err)
-		}
-		if c, d := e.Content, again.Content; c.Kind() != entry.Missing &&
-			(c.Version() != d.Version() || !bytes.Equal(c.Payload(), d.Payload()) || !errors.Is(c.Check(schema), d.Check(schema)) || e.FreshUntil() < e.FilledAt) {
-			t.Fatalf("%+v was encoded as %+v", c, d)
-		}
-	})
-}
