@@ -69,7 +69,7 @@ func (f binaryForm) decode(data []byte, into reflect.Value) error {
 	if !ok {
 		return errBinary
 	}
-	d := decoder{in: body}
+	d := decoder{in: body, room: len(body) + spareElements}
 	if d.value(into); len(d.in) > 0 {
 		return errBinary
 	}

@@ -11,9 +11,18 @@ import (
 
 // A decoder reads the binary form. After an error, it reads only zeros.
 type decoder struct {
-	in  []byte
-	err error
+	in    []byte
+	room  int // for more elements of slices and maps
+	depth int
+	err   error
 }
+
+const (
+	// spareElements is how many elements a value may have beyond its bytes. Only an element without content takes none.
+	spareElements = 1 << 16
+	// maxTypeDepth bounds the type in an interface, since package reflect never frees one that it has made.
+	maxTypeDepth = 32
+)
 
 func (d *decoder) fail(err error) {
 	if d.err == nil {
@@ -48,18 +57,30 @@ func (d *decoder) int() int64 {
 
 func (d *decoder) present() bool { return d.uint() == 1 }
 
-// count bounds what a damaged length can allocate. Only an element without content takes no bytes.
+// count reads the length of an array, a slice or a map.
 func (d *decoder) count() int {
 	n := d.uint()
-	if n > uint64(len(d.in))+1<<16 {
+	if n > uint64(len(d.in))+spareElements {
 		d.fail(errBinary)
 		return 0
 	}
 	return int(n)
 }
 
+// reserve returns n if there is room for that many more elements. It bounds what damaged lengths can allocate together.
+func (d *decoder) reserve(n int) int {
+	if d.room -= n; d.room < 0 {
+		d.fail(errBinary)
+		return 0
+	}
+	return n
+}
+
 func (d *decoder) value(v reflect.Value) {
+	d.depth++
 	switch s := shapeOf(v.Type()); {
+	case d.depth > maxDepth:
+		d.fail(errBinary)
 	case s.isPlainTime(v.Type()):
 		seconds, offset, zone := d.int(), d.int(), time.UTC
 		if offset != 0 {
@@ -73,6 +94,7 @@ func (d *decoder) value(v reflect.Value) {
 	default:
 		d.content(v, s)
 	}
+	d.depth--
 }
 
 func (d *decoder) content(v reflect.Value, s *shape) {
@@ -97,17 +119,26 @@ func (d *decoder) content(v reflect.Value, s *shape) {
 		v.Set(reflect.New(v.Type().Elem()))
 		d.value(v.Elem())
 	case kind == reflect.Interface:
-		if t := d.dynamicType(); t != nil {
+		if t := d.dynamicType(0); t != nil {
 			v.Set(d.new(t))
 		}
 	case kind == reflect.Array, kind == reflect.Slice && d.present():
 		d.elements(v)
 	case kind == reflect.Map && d.present():
-		n := d.count()
-		v.Set(reflect.MakeMapWithSize(v.Type(), n))
-		for range n {
-			v.SetMapIndex(d.new(v.Type().Key()), d.new(v.Type().Elem()))
+		d.entries(v)
+	}
+}
+
+func (d *decoder) entries(v reflect.Value) {
+	n := d.reserve(d.count())
+	v.Set(reflect.MakeMapWithSize(v.Type(), min(n, len(d.in))))
+	for range n {
+		key, elem := d.new(v.Type().Key()), d.new(v.Type().Elem())
+		if d.err != nil || !key.Comparable() {
+			d.fail(errBinary)
+			return
 		}
+		v.SetMapIndex(key, elem)
 	}
 }
 
@@ -124,26 +155,30 @@ func (d *decoder) elements(v reflect.Value) {
 		return
 	}
 	if v.Kind() == reflect.Slice {
+		if v.Type().Elem().Size() > 0 {
+			n = d.reserve(n)
+		}
 		v.Set(reflect.MakeSlice(v.Type(), n, n))
 	}
-	for i := range min(n, v.Len()) {
+	for i := 0; i < min(n, v.Len()) && d.err == nil; i++ {
 		d.value(v.Index(i))
 	}
 }
 
-func (d *decoder) dynamicType() reflect.Type {
+func (d *decoder) dynamicType(depth int) reflect.Type {
 	name := d.take(1)
 	switch {
 	case name == nil || name[0] == dynamicNil:
 		return nil
 	case int(name[0]) < len(dynamicTypes):
 		return dynamicTypes[name[0]]
+	case depth == maxTypeDepth:
 	case name[0] == dynamicSlice:
-		if elem := d.dynamicType(); elem != nil {
+		if elem := d.dynamicType(depth + 1); elem != nil {
 			return reflect.SliceOf(elem)
 		}
 	case name[0] == dynamicMap:
-		if key, elem := d.dynamicType(), d.dynamicType(); key != nil && elem != nil && key.Comparable() {
+		if key, elem := d.dynamicType(depth+1), d.dynamicType(depth+1); key != nil && elem != nil && key.Comparable() {
 			return reflect.MapOf(key, elem)
 		}
 	}
