@@ -82,8 +82,13 @@ func parseTrigger(body string) (t Trigger, ok bool) {
 		names = append(names, strings.ReplaceAll(quoted[1:len(quoted)-1], mark+mark, mark))
 		return "<" + strconv.Itoa(len(names)-1) + ">"
 	})
+	ok = true
 	name := func(match []string) string {
 		i, _ := strconv.Atoi(match[1])
+		if i >= len(names) { // the number is part of a comment or a string that someone has added
+			ok = false
+			return ""
+		}
 		return names[i]
 	}
 	enqueue := bodyCache.FindStringSubmatch(body)
@@ -106,5 +111,5 @@ func parseTrigger(body string) (t Trigger, ok bool) {
 	}
 	t.BinaryUUID = strings.Contains(body, ", 21, 12)")
 	t.FoldCase = strings.Contains(strings.ReplaceAll(body, "lower(hex(", ""), "lower(")
-	return t, true
+	return t, ok
 }
