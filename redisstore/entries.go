@@ -50,13 +50,7 @@ func (b *backend) readOne(ctx context.Context, key string) []store.Reading {
 		return []store.Reading{{Err: err}}
 	}
 	requests := []request{b.readRequest(key)}
-	bulk := isBulk(requests)
-	if !bulk {
-		if body, ok := n.readDirect(ctx, key); ok {
-			return []store.Reading{{Data: bytesOf(body), Now: n.now()}}
-		}
-	}
-	return readings(ctx, 1, n.enqueue(ctx, readLane, bulk, requests))
+	return readings(ctx, 1, n.enqueue(ctx, readLane, isBulk(requests), requests))
 }
 
 func (b *backend) readRequest(key string) request {

@@ -72,7 +72,6 @@ type lane struct {
 	node    *node
 	kind    laneKind
 	bulk    bool
-	idle    atomic.Bool // the next read may be direct; see direct.go
 	crowded atomic.Bool // the last batch had several callers, or more came meanwhile
 
 	mu          sync.Mutex
@@ -261,7 +260,6 @@ func (l *lane) finish(s *sender, replies []reply) {
 		l.node.breaker.answered.Store(now)
 		l.node.pace.note(now.Sub(s.sent))
 		l.crowded.Store(b.callers > 1 || len(l.queue) > 0)
-		l.noteRoundTrip(len(b.requests), s.sent)
 	} else if l.retry(b, replies, replies[failed].err) {
 		l.mu.Unlock()
 		return

@@ -25,28 +25,25 @@ type node struct {
 	backend *backend
 	owner   *redis.Client // the application's, or the cluster client's for this server
 	// client shares the application's connections and hooks, but has socket timeouts of its own.
-	client       *redis.Client
-	directClient *redis.Client   // the same for readDirect, or nil
-	ctx          context.Context // ends when the server stops being a primary, or the store closes
-	cancel       context.CancelFunc
-	born         mono.Instant
-	traits       atomic.Pointer[store.Traits] // never nil
-	doubtTraits  atomic.Bool                  // they are to be found out again
+	client      *redis.Client
+	ctx         context.Context // ends when the server stops being a primary, or the store closes
+	cancel      context.CancelFunc
+	born        mono.Instant
+	traits      atomic.Pointer[store.Traits] // never nil
+	doubtTraits atomic.Bool                  // they are to be found out again
 
 	// Large values and large batches have lanes of their own, so that they hold up no small request.
 	lanes, bulkLanes [laneCount]lane
 	pace             pace
 	breaker          breaker
 
-	clockOffset   atomic.Int64 // the server's clock less the monotonic one, never too small
-	told          atomic.Pointer[beat]
-	directFrom    mono.Atomic // there is no direct read before this
-	spareDeadline atomic.Pointer[readDeadline]
-	firstProbe    chan struct{} // closed when the first heartbeat has ended
-	probe         chan struct{}
-	relink        chan struct{}
-	ping          chan struct{} // hurries the link's next one
-	health        health
+	clockOffset atomic.Int64 // the server's clock less the monotonic one, never too small
+	told        atomic.Pointer[beat]
+	firstProbe  chan struct{} // closed when the first heartbeat has ended
+	probe       chan struct{}
+	relink      chan struct{}
+	ping        chan struct{} // hurries the link's next one
+	health      health
 }
 
 func newNode(b *backend, client *redis.Client) *node {
@@ -54,7 +51,6 @@ func newNode(b *backend, client *redis.Client) *node {
 		backend: b, owner: client, client: client.WithTimeout(slowFactor * b.cfg.Timeout), born: mono.Now(),
 		firstProbe: make(chan struct{}), probe: make(chan struct{}, 1), relink: make(chan struct{}, 1), ping: make(chan struct{}, 1),
 	}
-	n.directClient = directClient(n.client, b.cfg.Timeout)
 	n.ctx, n.cancel = context.WithCancel(b.ctx)
 	n.traits.Store(&store.Traits{})
 	n.doubtTraits.Store(true)

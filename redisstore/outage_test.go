@@ -103,7 +103,7 @@ func TestAnOutageCostsOneTimeoutAndHealsItself(t *testing.T) {
 			t.Parallel()
 			server, log := testserver.Redis(t), &logBuffer{}
 			rdb := server.Client(t)
-			reads := countSent(rdb, "get", "mget")
+			reads := countSent(rdb, "mget")
 			r := open(t, rdb, Config{Timeout: brief, Logger: slog.New(slog.NewTextHandler(log, nil))})
 			r.sibling(server.Client(t), generous).Build()
 

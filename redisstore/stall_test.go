@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -33,11 +34,22 @@ func openSteady(t *testing.T, rdb *redis.Client, timeout time.Duration) rig {
 	return open(t, rdb, Config{Timeout: timeout, Logger: slog.New(slog.NewTextHandler(log, nil))})
 }
 
+// countSent counts the commands with these names.
+func countSent(rdb *redis.Client, names ...string) *atomic.Int64 {
+	sent := new(atomic.Int64)
+	rdb.AddHook(spy(func(cmd redis.Cmder) error {
+		if slices.Contains(names, cmd.Name()) {
+			sent.Add(1)
+		}
+		return nil
+	}))
+	return sent
+}
+
 // heldRead starts a read, and returns once the proxy is holding its reply, which it does until the test ends.
 func (r rig) heldRead(proxy *faultproxy.Proxy, key string) {
 	trap := proxy.HoldReply(faultproxy.Text(r.key(key)))
 	var read sync.WaitGroup
-	r.Backend.(*backend).single.lanes[readLane].idle.Store(false)
 	read.Go(func() { _ = r.readErr(r.Context(), key) })
 	r.Cleanup(func() { trap.Release(); read.Wait() })
 	<-trap.Sprung()
@@ -47,7 +59,6 @@ func TestASilentConnectionFailsNothing(t *testing.T) {
 	t.Parallel()
 	for name, call := range map[string]func(r rig, silence func(text string)){
 		"read": func(r rig, silence func(string)) {
-			r.Backend.(*backend).single.lanes[readLane].idle.Store(false)
 			silence(r.key("k"))
 			r.Filled("k")
 		},
