@@ -169,15 +169,15 @@ func (c *checker) checkCalls() {
 	}
 }
 
-// late reports whether a call overran its deadline. The time for which its process was stopped does not count.
+// late reports whether a call overran its deadline. The part of the overrun in which its process was stopped does not count.
 func (c *checker) late(process int, call Span, deadline Time) bool {
 	over := call.Ended - deadline - c.Slack
 	if over <= 0 {
 		return false
 	}
 	for _, stall := range c.Stalls {
-		if stall.Process == process && stall.overlaps(call) {
-			over -= stall.Ended - stall.Began
+		if stall.Process == process && stall.overlaps(Span{deadline, call.Ended}) {
+			over -= min(stall.Ended, call.Ended) - max(stall.Began, deadline)
 		}
 	}
 	if over <= 0 {

@@ -182,10 +182,11 @@ func TestEachViolationIsCaught(t *testing.T) {
 			"reported, not applied": {func(s *scene) { s.Calls = []Call{{Applied: "a"}} }},
 		},
 		ReturnsByDeadline: {
-			"a read":                  {overdue},
-			"another call":            {func(s *scene) { s.Calls = []Call{{Span: Span{sec, 3 * sec}, Deadline: 2 * sec}} }},
-			"another process's stall": {overdue, stall(1, 23*sec)},
-			"too short a stall":       {overdue, stall(2, 21*sec)},
+			"a read":                      {overdue},
+			"another call":                {func(s *scene) { s.Calls = []Call{{Span: Span{sec, 3 * sec}, Deadline: 2 * sec}} }},
+			"another process's stall":     {overdue, stall(1, 23*sec)},
+			"too short a stall":           {overdue, stall(2, 21*sec)},
+			"a stall before the deadline": {func(s *scene) { s.read.Ended = 21900 * ms }, stall(2, 21*sec)},
 		},
 		Recovers: {"a failure in the calm": {func(s *scene) { s.read.Answer, s.read.MustAnswer = Failed, true }}},
 	} {
