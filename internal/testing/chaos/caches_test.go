@@ -156,7 +156,7 @@ func (l loader) loadMany(ctx context.Context, keys []int) (map[int]checker.Row, 
 
 func (l loader) query(ctx context.Context, keys, wanted []int) (map[int]int64, error) {
 	done := l.w.begin(loads, checker.Load{Cache: l.cache, Keys: keys, Span: checker.Span{Began: loadBegan(ctx)}})
-	versions, err := l.table.versions(ctx, l.db, " AND id = ANY($1)", wanted)
+	versions, err := l.table.versionsOf(ctx, l.db, wanted)
 	if keys[0] == coldKey || rand.N(100) == 0 {
 		time.Sleep(30 * time.Millisecond) // leaves time for a write to overtake the load
 	}

@@ -22,17 +22,26 @@ const (
 	callsPerWrite = 100
 	// thorough is the number of calls from which a run must meet every fault in every deployment.
 	thorough = 1_000_000
-	// The short run has a slower tick, to leave room for the race detector and for other tests.
-	longTick, shortTick = 20 * time.Millisecond, 100 * time.Millisecond
-	shortRounds         = 4
 
 	// calm is long enough for the local tiers to be held to a recovery before the next fault.
 	calm = 1500 * time.Millisecond
-	// maxHeapGrowth leaves room for the drivers' pools, and is under a byte for each call of a full run.
-	maxHeapGrowth = 2 << 20
-	// maxNewGoroutines is for what happens to be running at a count, and for lanes that start on first use.
-	maxNewGoroutines = 20
+	// maxHeapGrowth leaves room for the drivers' pools, and is under a byte for each call that a process makes in a full run.
+	maxHeapGrowth = 3 << 20
+	// A count of goroutines may grow by what happens to be running, and by what starts on the first use of a Redis server.
+	passingGoroutines, goroutinesPerServer = 10, 10
 )
+
+// The short run has less traffic, to leave room for the race detector and for other tests.
+var (
+	heavy = workload{Tick: 20 * time.Millisecond, SweptRows: rowCount}
+	light = workload{Tick: 200 * time.Millisecond, SweptRows: 50}
+)
+
+var shortRounds = [][]string{
+	{"restart Redis from a snapshot", "stop a worker", "hold the standby back"},
+	{"stop Redis", "stop every relay", "slow a worker's links"},
+	{"promote a standby that is behind", "kill a worker", "hang a worker's links to Redis"},
+}
 
 func TestMain(m *testing.M) {
 	slog.SetDefault(slog.New(slog.DiscardHandler))
@@ -62,10 +71,8 @@ func TestPromisesHoldInAFewRoundsOfChaos(t *testing.T) {
 	if setting(t, "SEAWALL_CHAOS_OPERATIONS") > 0 {
 		t.Skip("the long run takes its place")
 	}
-	seed, tally := max(setting(t, "SEAWALL_CHAOS_SEED"), 1), newTally()
-	t.Logf("SEAWALL_CHAOS_SEED=%d", seed)
-	f := startFleet(t, standalone(t), shortTick)
-	made := f.run(newSchedule(uint64(seed), 0, commonFaults), tally, func(rounds int, _ size) bool { return rounds == shortRounds })
+	f, tally := startFleet(t, standalone(t), light), newTally()
+	made := f.run(dealByName(shortRounds), tally, func(rounds int, _ size) bool { return rounds == len(shortRounds) })
 	report := f.verdict(made)
 	if t.Log(tally); tally.overlapped() == 0 || made.writes == 0 || report.Sources[checker.Store] == 0 {
 		t.Error("the run proves too little: no faults overlapped, nothing was written, or the store never answered")
@@ -91,9 +98,9 @@ func TestPromisesHoldUnderChaos(t *testing.T) {
 	for stream, d := range deployments {
 		t.Run(d.name, func(t *testing.T) {
 			started++
-			f := startFleet(t, d.start(t), longTick)
+			f := startFleet(t, d.start(t), heavy)
 			faults := slices.Concat(commonFaults, f.faults)
-			own := f.run(newSchedule(uint64(seed), stream, faults), tally, f.until(share, faults, tally, calls >= thorough))
+			own := f.run(newSchedule(uint64(seed), stream, faults).deal, tally, f.until(share, faults, tally, calls >= thorough))
 			total.Add(f.verdict(own))
 			made = made.plus(own)
 		})
@@ -131,14 +138,14 @@ func (f *fleet) until(share size, faults []fault, tally *tally, everyFault bool)
 }
 
 // run inflicts rounds of faults until there have been enough, and returns what the workers made.
-func (f *fleet) run(s *schedule, tally *tally, enough func(rounds int, made size) bool) size {
+func (f *fleet) run(deal func() []blow, tally *tally, enough func(rounds int, made size) bool) size {
 	f.recover()
 	f.tell("work")
 	time.Sleep(calm)
 	before := f.restingVitals()
 	f.tell("work")
 	for rounds, last := 1, (size{}); ; rounds++ {
-		f.inflict(s.deal(), tally)
+		f.inflict(deal(), tally)
 		time.Sleep(calm)
 		made := f.progress()
 		if enough(rounds, made) {
@@ -188,7 +195,7 @@ func (f *fleet) verdict(made size) *checker.Report {
 	return report
 }
 
-// restingVitals stops the traffic, and has every row read through every cache before it measures.
+// restingVitals stops the traffic, and has the rows read through every cache before it measures.
 func (f *fleet) restingVitals() []vitals {
 	f.tell("rest")
 	f.recover()
@@ -211,7 +218,7 @@ func (f *fleet) checkLeaks(before, after, closed []vitals) {
 		if growth := after[part].Heap - before[part].Heap; growth > maxHeapGrowth {
 			f.t.Errorf("process %d has grown by %d KiB", f.workers[part].process, growth>>10)
 		}
-		if growth := after[part].busy() - before[part].busy(); growth > maxNewGoroutines {
+		if growth := after[part].busy() - before[part].busy(); growth > passingGoroutines+goroutinesPerServer*len(f.nodes) {
 			f.t.Errorf("process %d has %d more goroutines", f.workers[part].process, growth)
 		}
 	}

@@ -72,7 +72,7 @@ func (f *fleet) killWorker() checker.Span {
 	w.Lock()
 	defer w.Unlock()
 	last := f.ask(killed, "report")
-	f.hold(f.common.Tick * 3 / 2) // so that it does not always die just after a tick's calls
+	f.hold(f.common.Workload.Tick * 3 / 2) // so that it does not always die just after a tick's calls
 	began := f.now()
 	w.Kill()
 	withRelays := false

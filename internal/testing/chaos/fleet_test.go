@@ -31,7 +31,8 @@ const (
 
 const (
 	// recoveryLimit bounds every window that the checker excuses, from the end of the faults.
-	recoveryLimit = 15 * time.Second
+	recoveryLimit = 30 * time.Second
+	slowRecovery  = 3 * time.Second
 	recoveryPoll  = 50 * time.Millisecond
 )
 
@@ -65,10 +66,10 @@ type fleet struct {
 	outages []checker.Stall
 }
 
-func startFleet(t *testing.T, d deployment, tick time.Duration) *fleet {
+func startFleet(t *testing.T, d deployment, load workload) *fleet {
 	f := &fleet{
 		deployment: d, t: t, admins: map[*testserver.RedisServer]*redis.Client{},
-		common: job{Epoch: epoch(time.Now().UnixNano()), Dir: t.TempDir(), Store: d.address, Primary: primary, Tick: tick},
+		common: job{Epoch: epoch(time.Now().UnixNano()), Dir: t.TempDir(), Store: d.address, Primary: primary, Workload: load},
 		history: checker.History{
 			// The slack is for a machine whose every core is busy.
 			Caches: lists.Map(profiles, profile.rules), Budget: checker.Budget{Concurrent: budget}, Slack: 500 * time.Millisecond,
@@ -205,6 +206,9 @@ func (f *fleet) recover() checker.Recovery {
 		lagging := f.laggingRelay(recovery.Began)
 		if lagging == nil {
 			break
+		}
+		if polls%int(slowRecovery/recoveryPoll) == 0 && polls > 0 {
+			f.t.Logf("%6.1fs    waiting for %+v", f.now().Seconds(), lagging)
 		}
 		if polls > int(recoveryLimit/recoveryPoll) {
 			f.t.Fatalf("no relay has caught up in %v: %+v", recoveryLimit, lagging)

@@ -52,6 +52,17 @@ func (s *schedule) deal() (round []blow) {
 	return round
 }
 
+// dealByName deals these rounds of common faults, in order.
+func dealByName(rounds [][]string) func() []blow {
+	return func() (round []blow) {
+		for _, name := range rounds[0] {
+			round = append(round, blow{fault: commonFaults[slices.IndexFunc(commonFaults, func(f fault) bool { return f.name == name })]})
+		}
+		rounds = rounds[1:]
+		return round
+	}
+}
+
 // A tally counts what the faults did, which can be less than was dealt.
 type tally struct {
 	harmed map[string]int     // by the fault's name

@@ -85,6 +85,14 @@ func (t table) change(ctx context.Context, tx querier, w *checker.Write) error {
 		w.Key, w.Deleted, w.Process, w.Operation, int64(w.Began)).Scan(&w.Version)
 }
 
+// versionsOf avoids an array where it can, since PostgreSQL plans such a query anew each time.
+func (t table) versionsOf(ctx context.Context, db querier, keys []int) (map[int]int64, error) {
+	if len(keys) <= 2 {
+		return t.versions(ctx, db, " AND id IN ($1, $2)", keys[0], keys[len(keys)-1])
+	}
+	return t.versions(ctx, db, " AND id = ANY($1)", keys)
+}
+
 // versions returns those of the rows that exist.
 func (t table) versions(ctx context.Context, db querier, condition string, args ...any) (map[int]int64, error) {
 	rows, err := db.QueryContext(ctx, "SELECT id, version FROM "+t.String()+" WHERE NOT deleted"+condition, args...)

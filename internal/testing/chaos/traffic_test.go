@@ -55,7 +55,7 @@ func (w *worker) traffic(ctx context.Context) {
 
 // nextTick waits for one. The processes share their ticks, so that one's reads meet another's writes.
 func (w *worker) nextTick(ctx context.Context) bool {
-	return mono.Sleep(ctx, w.Tick-w.Epoch.now()%w.Tick) == nil
+	return mono.Sleep(ctx, w.Workload.Tick-w.Epoch.now()%w.Workload.Tick) == nil
 }
 
 // keepReading stays with a key for a tick, so that a write holds up only that key's readers.
@@ -142,7 +142,7 @@ func (w *worker) mustRead(cache int, keys ...int) {
 
 func (w *worker) sweep() {
 	for cache, p := range profiles {
-		keys := make([]int, rowCount)
+		keys := make([]int, w.Workload.SweptRows)
 		for i := range keys {
 			keys[i] = p.table.firstKey() + i
 		}

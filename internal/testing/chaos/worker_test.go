@@ -66,14 +66,19 @@ func (a address) open(dial dialer) (redis.UniversalClient, *redisstore.Store) {
 
 // A job is what a worker is started with.
 type job struct {
-	Process int
-	Epoch   epoch
-	Dir     string
-	DSN     string
-	Store   address
-	// Primary is the role that it writes to, and Tick how often its readers wake.
-	Primary role
-	Tick    time.Duration
+	Process  int
+	Epoch    epoch
+	Dir      string
+	DSN      string
+	Store    address
+	Primary  role // that it writes to
+	Workload workload
+}
+
+// A workload is how much a worker does.
+type workload struct {
+	Tick      time.Duration // how often its readers and writers wake
+	SweptRows int           // how many of each table's rows it reads before and after the faults
 }
 
 // connect returns the settings for whichever server has a role at the time.
@@ -193,7 +198,7 @@ const idleConnections = 16
 func (w *worker) open() {
 	w.db, w.replica = stdlib.OpenDB(*w.connect(w.Primary)), stdlib.OpenDB(*w.connect(standby))
 	w.keepIdle(idleConnections)
-	w.replica.SetConnMaxLifetime(2 * time.Second) // so that it leaves a standby that has been promoted
+	w.replica.SetConnMaxLifetime(5 * time.Second) // so that it leaves a standby that has been promoted
 	w.rdb, w.store = w.Store.open(w.dial)
 	var err error
 	// The retention is short, so that rows are pruned during the faults.

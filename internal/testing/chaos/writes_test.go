@@ -92,7 +92,7 @@ func (w *worker) writeNamed(t table, write *checker.Write) {
 		})
 	case choice < 14:
 		// All the processes draw the same id in the same tick, as retries of one request would.
-		write.Operation = fmt.Sprint("request-", int64(write.Began/w.Tick))
+		write.Operation = fmt.Sprint("request-", int64(write.Began/w.Workload.Tick))
 		for attempt, settled := 0, false; attempt < 2 && !settled; attempt++ {
 			w.call("WriteOnce", func(ctx context.Context) string {
 				applied, err := w.box.WriteOnce(ctx, write.Operation, inTx(ctx, nil))
