@@ -17,35 +17,28 @@ import (
 // unannouncedTTL only has to outlast a heartbeat that is late.
 const unannouncedTTL = time.Minute
 
-func (n *node) lease(ctx context.Context, requests []request) []reply {
-	replies := n.evalEntries(ctx, leaseScript, requests, n.backend.keys.Wake())
-	var wake []byte
-	for i, r := range replies {
-		if i == 0 || r.head != replies[i-1].head {
-			_, unsent, _ := strings.Cut(r.head, " ")
-			wake = append(wake, unsent...)
-		}
-	}
-	_ = n.publish(ctx, n.backend.keys.Wake(), wake) // the waiters also poll
-	return replies
-}
-
-func (b *backend) invalidateOperands() []any {
-	return []any{b.keys.Wake(), b.keys.Drop(), b.cfg.MarkerTTL.Milliseconds(), b.view.Load().unheeded}
-}
-
-func (n *node) invalidate(ctx context.Context, requests []request) []reply {
-	b := n.backend
-	replies := n.evalEntries(ctx, invalidateScript, requests, b.invalidateOperands()...)
+// announce publishes what a batch's scripts could not. An invalidation that stays unannounced has failed.
+func (n *node) announce(ctx context.Context, requests []request, replies []reply) {
 	var drop, wake []byte
+	var leaseHead string
 	for i, r := range replies {
-		if strings.Contains(r.body, "d") {
-			drop = rediskeys.AppendNotice(drop, requests[i].key)
-		}
-		if strings.Contains(r.body, "w") {
-			wake = rediskeys.AppendNotice(wake, requests[i].key)
+		switch request := &requests[i]; {
+		case request.script == leaseScript && r.head != leaseHead:
+			_, unsent, _ := strings.Cut(r.head, " ")
+			wake, leaseHead = append(wake, unsent...), r.head
+		case request.script == invalidateScript:
+			if strings.Contains(r.body, "d") {
+				drop = rediskeys.AppendNotice(drop, request.key)
+			}
+			if strings.Contains(r.body, "w") {
+				wake = rediskeys.AppendNotice(wake, request.key)
+			}
 		}
 	}
+	if len(drop)+len(wake) == 0 {
+		return
+	}
+	b := n.backend
 	err := n.publish(ctx, b.keys.Drop(), drop)
 	_ = n.publish(ctx, b.keys.Wake(), wake) // the waiters also poll
 	if err != nil && !unanswered(err) {
@@ -56,11 +49,10 @@ func (n *node) invalidate(ctx context.Context, requests []request) []reply {
 		})
 	}
 	for i := range replies {
-		if strings.Contains(replies[i].body, "d") {
+		if requests[i].script == invalidateScript && strings.Contains(replies[i].body, "d") {
 			replies[i].err = err
 		}
 	}
-	return replies
 }
 
 func (n *node) publish(ctx context.Context, channel string, message []byte) error {

@@ -68,18 +68,18 @@ func readings(ctx context.Context, count int, tickets ...ticket) []store.Reading
 // claimAction stands in a claim where a settlement has its store.Action.
 const claimAction = 0
 
-// newRequest makes an entry's key and an argument of the given size in one allocation.
-func (b *backend) newRequest(cache, key string, size int, appendArg func([]byte) []byte) request {
+// leaseRequest makes an entry's key and an argument of the given size in one allocation.
+func (b *backend) leaseRequest(cache, key string, size int, appendArg func([]byte) []byte) request {
 	room := b.keys.AppendEntry(make([]byte, 0, len(b.keys)+len(cache)+1+len(key)+size), cache, key)
 	at, room := len(room), appendArg(room)
 	both := unsafe.String(&room[0], len(room)) // which is never written to again
-	return request{key: both[:at], arg: both[at:]}
+	return request{script: leaseScript, key: both[:at], arg: both[at:]}
 }
 
 func (b *backend) Acquire(ctx context.Context, cache string, claims []store.Claim) []store.Grant {
 	requests := make([]request, 0, 1) // on the stack, since a lane copies them
 	for _, c := range claims {
-		r := b.newRequest(cache, c.Key, 1+len(c.Token)+4+len(c.Seen), func(arg []byte) []byte {
+		r := b.leaseRequest(cache, c.Key, 1+len(c.Token)+4+len(c.Seen), func(arg []byte) []byte {
 			arg = append(append(arg, claimAction), c.Token[:]...)
 			return append(binary.BigEndian.AppendUint32(arg, uint32(flag(c.Strict))<<31|uint32(c.TTL.Milliseconds())), c.Seen[:]...)
 		})
@@ -87,7 +87,7 @@ func (b *backend) Acquire(ctx context.Context, cache string, claims []store.Clai
 		requests = append(requests, r)
 	}
 	grants := make([]store.Grant, len(claims))
-	b.roundTrip(ctx, leaseLane, requests, func(i int, r reply, _ entry.Time) {
+	b.roundTrip(ctx, scriptLane, requests, func(i int, r reply, _ entry.Time) {
 		switch {
 		case r.err != nil:
 			grants[i].Err = r.err
@@ -109,7 +109,7 @@ func (b *backend) Settle(ctx context.Context, cache string, settlements []store.
 	requests := make([]request, 0, 1)
 	for i := range settlements {
 		s := &settlements[i]
-		r := b.newRequest(cache, s.Key, len(s.Lease)+9+len(s.Content.Bytes), func(arg []byte) []byte {
+		r := b.leaseRequest(cache, s.Key, len(s.Lease)+9+len(s.Content.Bytes), func(arg []byte) []byte {
 			arg = appendMillis(append(append(arg, byte(s.Action)), s.Lease[:]...), s.TTL)
 			return append(append(arg, flag(s.KeepMarker), s.Content.Head), s.Content.Bytes...)
 		})
@@ -120,9 +120,9 @@ func (b *backend) Settle(ctx context.Context, cache string, settlements []store.
 	}
 	// On a quick link, sharing the claims' script call saves CPU time. On a slow one no caller waits for
 	// a fill, and it must not take a claim's connection.
-	kind := settleLane
+	kind := fillLane
 	if b.RoundTrip() < slowLink && !isBulk(requests) {
-		kind = leaseLane
+		kind = scriptLane
 	}
 	results := make([]store.Settled, len(settlements))
 	b.roundTrip(ctx, kind, requests, func(i int, r reply, _ entry.Time) {
@@ -135,38 +135,36 @@ func (b *backend) Settle(ctx context.Context, cache string, settlements []store.
 }
 
 func (b *backend) Invalidate(ctx context.Context, items []store.Invalidation, wantHistory bool) store.Receipt {
-	markers, adds := make([]request, len(items)), make([]request, len(items))
+	requests := make([]request, 2*len(items))
+	markers, adds := requests[:len(items)], requests[len(items):]
 	for i, item := range items {
-		digest := bloom.DigestOf(item.Key)
-		markers[i] = request{key: b.keys.Entry(item.Cache, item.Key), arg: string(item.Floor.Append([]byte{flag(wantHistory) | flag(item.KeepStrictLease)<<1}))}
-		adds[i] = request{key: b.keys.Filter(item.Cache), arg: string(append(digest[:], flag(wantHistory)))}
+		digest, flags := bloom.DigestOf(item.Key), flag(wantHistory)|flag(item.KeepStrictLease)<<1
+		markers[i] = request{script: invalidateScript, key: b.keys.Entry(item.Cache, item.Key), arg: string(item.Floor.Append([]byte{flags}))}
+		adds[i] = request{script: filterAddScript, key: b.keys.Filter(item.Cache), arg: string(append(digest[:], flag(wantHistory)))}
 	}
-	v := b.view.Load()
-	markerTickets := b.submit(ctx, invalidateLane, markers, nil)
-	addTickets := b.submit(ctx, filterAddLane, adds, nil)
+	v, kind := b.view.Load(), scriptLane
+	if isBulk(requests) || b.Traits().Hosted {
+		kind = invalidateLane
+	}
 
 	receipt := store.Receipt{History: v.history}
-	record := func(i int, r reply, _ entry.Time) {
-		if r.err != nil {
-			if receipt.Errs == nil {
-				receipt.Errs = make([]error, len(items))
-			}
-			receipt.Errs[i] = r.err
-		} else if !wantHistory || !v.hasPrimary(r.head) {
-			receipt.History = store.Unknown
-		}
-	}
-	collect(ctx, markerTickets, record)
 	disabled := map[string]reply{}
-	collect(ctx, addTickets, func(i int, r reply, now entry.Time) {
-		if _, refused := errors.AsType[*refusal](r.err); refused {
-			state := adds[i].key
+	b.roundTrip(ctx, kind, requests, func(i int, r reply, _ entry.Time) {
+		if _, refused := errors.AsType[*refusal](r.err); refused && i >= len(items) {
+			state := requests[i].key
 			if _, tried := disabled[state]; !tried {
 				disabled[state] = b.disableFilter(ctx, v, state)
 			}
 			r = disabled[state]
 		}
-		record(i, r, now)
+		if r.err != nil {
+			if receipt.Errs == nil {
+				receipt.Errs = make([]error, len(items))
+			}
+			receipt.Errs[i%len(items)] = r.err
+		} else if !wantHistory || !v.hasPrimary(r.head) {
+			receipt.History = store.Unknown
+		}
 	})
 	return receipt
 }

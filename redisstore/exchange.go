@@ -2,7 +2,6 @@ package redisstore
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"hash/maphash"
 	"strings"
@@ -11,20 +10,16 @@ import (
 
 	"github.com/seawall-go/seawall/internal/base/lists"
 	"github.com/seawall-go/seawall/internal/entry"
-	"github.com/seawall-go/seawall/internal/store"
 )
 
-// Each kind of request has a lane of its own, so that a large fill delays no read.
+// Requests share a lane, and so a round trip, unless one kind could hold up another.
 type laneKind int
 
 const (
-	readLane  laneKind = iota
-	leaseLane          // claims and, on a quick link, what settles them
-	settleLane
-	invalidateLane
-	witnessLane
-	filterCheckLane
-	filterAddLane
+	readLane       laneKind = iota
+	scriptLane              // every script but those below
+	fillLane                // settlements that are large, or that no caller waits for
+	invalidateLane          // invalidations that are many, or that take a second round trip to announce
 	laneCount
 )
 
@@ -97,20 +92,12 @@ func (b *backend) roundTrip(ctx context.Context, kind laneKind, requests []reque
 
 // exchange sends a batch, as a rule in one round trip. It leaves the breaker to the lane.
 func (n *node) exchange(ctx context.Context, kind laneKind, requests []request) []reply {
-	switch kind {
-	case readLane:
+	if kind == readLane {
 		return n.read(ctx, requests)
-	case leaseLane, settleLane:
-		return n.lease(ctx, requests)
-	case invalidateLane:
-		return n.invalidate(ctx, requests)
-	case witnessLane:
-		return n.evalEntries(ctx, witnessScript, requests)
-	case filterCheckLane:
-		return n.evalFilters(ctx, filterCheckScript, requests)
-	default:
-		return n.evalFilters(ctx, filterAddScript, requests)
 	}
+	replies := n.evalAll(ctx, requests)
+	n.announce(ctx, requests, replies)
+	return replies
 }
 
 // read asks for each key once, however many callers want it.
@@ -118,7 +105,7 @@ func (n *node) read(ctx context.Context, all []request) (replies []reply) {
 	requests, positions := distinct(all)
 	switch {
 	case n.traits.Load().ReplicaReads:
-		replies = n.evalEntries(ctx, readScript, requests)
+		replies = n.evalAll(ctx, lists.Map(requests, func(r request) request { return request{script: readScript, key: r.key} }))
 	case n.oneSlotEach():
 		replies = n.getEach(ctx, requests)
 	default:
@@ -197,73 +184,6 @@ func (n *node) getEach(ctx context.Context, requests []request) []reply {
 			replies[i].body = body
 		} else if err != redis.Nil && !redis.HasErrorPrefix(err, "WRONGTYPE") { //nolint:errorlint // never wrapped
 			replies[i].err = storeError(err)
-		}
-	}
-	return replies
-}
-
-// A call is one run of a script, and the indexes of the requests that it answers.
-type call struct {
-	keyCount int
-	operands []any
-	indexes  []int
-}
-
-// evalEntries runs a script on all the entries at once or, if they must share a slot, once for each. Redis refuses
-// a whole script for one key that it may not touch, so a refused batch is sent again key by key.
-func (n *node) evalEntries(ctx context.Context, s *script, requests []request, shared ...any) []reply {
-	if !n.oneSlotEach() && len(requests) > 1 {
-		replies := n.evalCalls(ctx, s, entryCalls(requests, len(requests), shared), len(requests))
-		if !errors.Is(replies[0].err, store.ErrRefused) {
-			return replies
-		}
-	}
-	return n.evalCalls(ctx, s, entryCalls(requests, 1, shared), len(requests))
-}
-
-// entryCalls divides requests into calls of the given size.
-func entryCalls(requests []request, size int, shared []any) []call {
-	calls := make([]call, 0, len(requests)/size)
-	for first := 0; first < len(requests); first += size {
-		c := call{keyCount: size, operands: make([]any, 2*size+len(shared)), indexes: make([]int, size)}
-		copy(c.operands[size:], shared)
-		for i := range size {
-			// A pointer fits in an interface without being copied to the heap.
-			r := &requests[first+i]
-			c.operands[i], c.operands[size+len(shared)+i], c.indexes[i] = &r.key, &r.arg, first+i
-		}
-		c.operands[0] = requests[first].key // which the cluster client routes by
-		calls = append(calls, c)
-	}
-	return calls
-}
-
-// evalFilters runs a script once for each filter that the requests name.
-func (n *node) evalFilters(ctx context.Context, s *script, requests []request) []reply {
-	var calls []call
-	callOf := map[string]int{}
-	for i, r := range requests {
-		at, ok := callOf[r.key]
-		if !ok {
-			keys := filterKeys(r.key)
-			at, callOf[r.key] = len(calls), len(calls)
-			calls = append(calls, call{keyCount: len(keys), operands: keys})
-		}
-		calls[at].operands, calls[at].indexes = append(calls[at].operands, r.arg), append(calls[at].indexes, i)
-	}
-	return n.evalCalls(ctx, s, calls, len(requests))
-}
-
-func (n *node) evalCalls(ctx context.Context, s *script, calls []call, requests int) []reply {
-	cmds := lists.Map(calls, func(c call) redis.Cmder { return n.command(ctx, s, c.keyCount, c.operands...) })
-	n.send(ctx, cmds...)
-	replies := make([]reply, requests)
-	for i, c := range calls {
-		parts, err := n.result(cmds[i].(*redis.StringSliceCmd), 1+len(c.indexes))
-		for at, index := range c.indexes {
-			if replies[index].err = err; err == nil {
-				replies[index].head, replies[index].body = parts[0], parts[1+at]
-			}
 		}
 	}
 	return replies

@@ -30,10 +30,10 @@ var errNoHistory = errors.New("seawall: the store's history can't be read: it ne
 func (b *backend) Absent(ctx context.Context, cache string, keys []string, maxAge time.Duration) []bool {
 	requests, state := make([]request, len(keys)), b.keys.Filter(cache)
 	for i, key := range keys {
-		requests[i] = request{key: state, arg: string(absenceRequest(key, maxAge))}
+		requests[i] = request{script: filterCheckScript, key: state, arg: string(absenceRequest(key, maxAge))}
 	}
 	absent := make([]bool, len(keys))
-	b.roundTrip(ctx, filterCheckLane, requests, func(i int, r reply, _ entry.Time) { absent[i] = r.body == "1" })
+	b.roundTrip(ctx, scriptLane, requests, func(i int, r reply, _ entry.Time) { absent[i] = r.body == "1" })
 	return absent
 }
 

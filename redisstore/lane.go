@@ -27,6 +27,7 @@ var (
 
 // A request is one key's part in a round trip.
 type request struct {
+	script    *script // nil for a read
 	key       string
 	arg       string
 	replySize int // if it is known to be large
@@ -65,7 +66,7 @@ func (b *batch) full() bool {
 	return len(b.requests) >= maxBatchKeys || b.bytes >= maxBatchBytes || b.tries > 0
 }
 
-// A lane sends one kind of request to one node, in batches. A lone request leaves at once, and those that
+// A lane sends requests to one node, in batches. A lone request leaves at once, and those that
 // arrive while it is away make up the next batch. pace.go says when that leaves, and overdue.go what
 // happens to one that is late.
 type lane struct {

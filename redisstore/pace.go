@@ -122,4 +122,4 @@ func (l *lane) departure() mono.Instant {
 
 // awaited reports whether the lane's time in the queue adds to a caller's. Fills are not waited for on a slow
 // link, and large batches of scripts are limited by the server.
-func (l *lane) awaited() bool { return l.kind == readLane || !l.bulk && l.kind != settleLane }
+func (l *lane) awaited() bool { return l.kind == readLane || !l.bulk && l.kind != fillLane }

@@ -26,7 +26,7 @@ func (b *backend) Replicate(ctx context.Context, items []store.Invalidation) err
 		if err != nil {
 			return err
 		}
-		byNode[n] = append(byNode[n], request{key: key, arg: string([]byte{flag(false)})})
+		byNode[n] = append(byNode[n], request{script: invalidateScript, key: key, arg: string([]byte{flag(false)})})
 	}
 	var group errgroup.Group
 	for n, requests := range byNode {
@@ -38,8 +38,8 @@ func (b *backend) Replicate(ctx context.Context, items []store.Invalidation) err
 func (n *node) replicate(ctx context.Context, requests []request) error {
 	b := n.backend
 	var scripts []redis.Cmder
-	for _, c := range entryCalls(requests, 1, b.invalidateOperands()) {
-		scripts = append(scripts, n.command(ctx, invalidateScript, c.keyCount, c.operands...))
+	for i := range requests {
+		scripts = append(scripts, n.commandFor(ctx, call{i}, requests))
 	}
 	newWait := func() *redis.IntCmd {
 		return redis.NewIntCmd(ctx, "wait", b.cfg.StrictReplicas, b.cfg.Timeout.Milliseconds())

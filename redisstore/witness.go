@@ -40,7 +40,7 @@ func (b *backend) Look(ctx context.Context, refs []entry.Ref, whole int) []store
 		}
 	}
 	var tickets [1]ticket
-	largeTickets := b.submit(ctx, witnessLane, large, nil)
+	largeTickets := b.submit(ctx, scriptLane, large, nil)
 	small := readings(ctx, len(requests), b.submit(ctx, readLane, requests, tickets[:0])...)
 	if len(large) == 0 {
 		return small
@@ -54,7 +54,7 @@ func (b *backend) Look(ctx context.Context, refs []entry.Ref, whole int) []store
 }
 
 func (b *backend) witnessRequest(w store.WitnessRequest) request {
-	r := request{key: b.keys.Entry(w.Cache, w.Key)}
+	r := request{script: witnessScript, key: b.keys.Entry(w.Cache, w.Key)}
 	arg := append(appendMillis(make([]byte, 0, 10), w.TTL), flag(w.Whole), flag(w.Late))
 	r.arg = string(binary.BigEndian.AppendUint16(arg, uint16(rand.Uint32())))
 	if w.Whole {
@@ -64,8 +64,17 @@ func (b *backend) witnessRequest(w store.WitnessRequest) request {
 }
 
 func (b *backend) Witness(ctx context.Context, requests []store.WitnessRequest) []store.Witnessed {
-	answers, hosted := make([]store.Witnessed, len(requests)), b.Traits().Hosted
-	b.roundTrip(ctx, witnessLane, lists.Map(requests, b.witnessRequest), func(i int, r reply, now entry.Time) {
+	return b.StartWitness(ctx, requests)()
+}
+
+func (b *backend) StartWitness(ctx context.Context, requests []store.WitnessRequest) func() []store.Witnessed {
+	hosted, tickets := b.Traits().Hosted, b.submit(ctx, scriptLane, lists.Map(requests, b.witnessRequest), nil)
+	return func() []store.Witnessed { return b.collectWitnesses(ctx, requests, tickets, hosted) }
+}
+
+func (b *backend) collectWitnesses(ctx context.Context, requests []store.WitnessRequest, tickets []ticket, hosted bool) []store.Witnessed {
+	answers := make([]store.Witnessed, len(requests))
+	collect(ctx, tickets, func(i int, r reply, now entry.Time) {
 		a := &answers[i]
 		if a.Reading = (store.Reading{Data: bytesOf(r.body), Now: now, Err: r.err}); r.err != nil {
 			return

@@ -125,7 +125,7 @@ func (b *loadBatch) settleStep(flights []*Flight) {
 			settlements[i] = b.settlement(f)
 		}
 		var results []store.Settled
-		b.askAside(lasting, func() { results = b.Store.Settle(b.ctx, b.name, settlements) })
+		b.ask(lasting, func() { results = b.Store.Settle(b.ctx, b.name, settlements) })
 		for i, result := range results {
 			if f := leased[i]; result.OK {
 				f.Outcome.Stored = f.action == store.Fill

@@ -60,24 +60,21 @@ func (w *witnesses) add(ref entry.Ref, ttl time.Duration, late bool) {
 	r.TTL, r.Late = max(r.TTL, ttl), r.Late || late
 }
 
-func (b *loadBatch) ask(w *witnesses) {
+// ask runs the exchange, if there is one, beside another.
+func (b *loadBatch) ask(w *witnesses, other func()) {
+	if w == nil {
+		other()
+		return
+	}
 	// First, because a retry that lands after the store's answer would be in neither.
 	w.recent = lists.Map(w.requests, func(r store.WitnessRequest) bool { return b.Store.Pending(r.Cache, r.Key) })
-	w.answers = b.Store.Witness(b.ctx, w.requests)
+	wait := b.Store.StartWitness(b.ctx, w.requests)
+	other()
+	w.answers = wait()
 	for i, a := range w.answers {
 		described, _ := b.Store.Describe(w.requests[i].Cache)
 		w.recent[i] = w.recent[i] || a.Err != nil || a.Marked || a.JustFilled && !described.KeepsMarkers
 	}
-}
-
-// askAside runs the exchange, if there is one, beside another.
-func (b *loadBatch) askAside(w *witnesses, other func()) {
-	if w != nil {
-		var asking sync.WaitGroup
-		defer asking.Wait()
-		asking.Go(func() { b.ask(w) })
-	}
-	other()
 }
 
 // foresee notes the dependencies that a flight's value is likely to have.
@@ -107,7 +104,7 @@ func (b *loadBatch) witnessEarly(flights []*Flight, other func()) {
 			w.add(d.Ref, b.cfg.WitnessTTL(), false)
 		}
 	}
-	b.askAside(w, other)
+	b.ask(w, other)
 	for _, f := range flights {
 		f.witnessed, f.recent = asked, false
 		for i, d := range f.early {
@@ -186,7 +183,7 @@ func (b *loadBatch) witnessLate(flights []*Flight, start Start) (behind []*Fligh
 	for _, f := range flights {
 		b.addDependencies(w, f)
 	}
-	b.ask(w)
+	b.ask(w, func() {})
 	caughtUp, cleared := b.listenBack(w, start, flights[0].fromReplica)
 	for _, f := range flights {
 		all := slices.Clone(f.Outcome.Dependencies) // callers may have the outcome already

@@ -46,3 +46,8 @@ func (w *Witnessed) Describe(markerTTL time.Duration) {
 	w.Witness, w.Marked = e.Witness, e.Marker.Live(w.Now)
 	w.JustFilled = e.Content.Kind() != entry.Missing && w.Now.Sub(e.FilledAt) < markerTTL
 }
+
+// A WitnessStarter is a store that queues its requests, so that one goroutine can have several under way.
+type WitnessStarter interface {
+	StartWitness(ctx context.Context, requests []WitnessRequest) (wait func() []Witnessed)
+}

@@ -175,3 +175,13 @@ func (l *listener) DropAll(cache string) {
 }
 
 func (l *listener) Heard(at mono.Instant) { l.heard.Store(at) }
+
+// StartWitness begins a call of Witness, which can then share a round trip with the caller's next request.
+func (h *Hub) StartWitness(ctx context.Context, requests []store.WitnessRequest) (wait func() []store.Witnessed) {
+	if s, ok := h.backend.(store.WitnessStarter); ok {
+		return s.StartWitness(ctx, requests)
+	}
+	answers := make(chan []store.Witnessed, 1)
+	go func() { answers <- h.Witness(ctx, requests) }()
+	return func() []store.Witnessed { return <-answers }
+}
