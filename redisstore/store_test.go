@@ -106,9 +106,9 @@ func TestClearKeepsToAPrefixWithGlobCharacters(t *testing.T) {
 	}
 }
 
-// waiting returns how many keys are queued behind the read that is on its way.
-func (r rig) waiting() int {
-	l := &r.Backend.(*backend).single.lanes[readLane]
+// waiting returns how many keys are queued behind the batch that is on its way.
+func (r rig) waiting(kind laneKind) int {
+	l := &r.Backend.(*backend).single.lanes[kind]
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.keys
@@ -132,7 +132,7 @@ func TestConcurrentReadsShareAnMGETThatIsSentAfterTheyBegin(t *testing.T) {
 	for i := range keys {
 		readers.Go(func() { late[i] = r.Read(t.Context(), r.Cache, keys[i:i+1])[0] })
 	}
-	r.Eventually("the readers to queue", func() bool { return r.waiting() == len(keys) })
+	r.Eventually("the readers to queue", func() bool { return r.waiting(readLane) == len(keys) })
 	trap.Release()
 	readers.Wait()
 

@@ -1,0 +1,71 @@
+package redisstore
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/seawall-go/seawall/internal/entry"
+	"github.com/seawall-go/seawall/internal/store"
+	"github.com/seawall-go/seawall/internal/testing/faultproxy"
+	"github.com/seawall-go/seawall/internal/testing/storetest"
+	"github.com/seawall-go/seawall/internal/testing/testserver"
+)
+
+// longestPipeline notes the most calls of scripts that one pipeline has had.
+type longestPipeline struct {
+	spy
+	calls atomic.Int64
+}
+
+func (l *longestPipeline) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
+	return func(ctx context.Context, cmds []redis.Cmder) error {
+		if cmds[0].Name() == "evalsha" {
+			l.calls.Store(max(l.calls.Load(), int64(len(cmds))))
+		}
+		return next(ctx, cmds)
+	}
+}
+
+func TestScriptsShareARoundTripButNotARefusal(t *testing.T) {
+	t.Parallel()
+	server := testserver.Redis(t)
+	admin, proxy := open(t, server.Client(t), Config{}), testserver.Proxy(t, server.Addr)
+	admin.Must(server.Client(t).ACLSetUser(t.Context(), "limited", "on", ">limited", "&*", "+@all", "~*[^!]").Err())
+	rdb := dial(t, &redis.Options{Addr: proxy.Addr(), Username: "limited", Password: "limited", PoolSize: 2}) // so only one batch is away
+	longest := &longestPipeline{spy: func(redis.Cmder) error { return nil }}
+	rdb.AddHook(longest)
+	r := admin.sibling(rdb, generous)
+	admin.Fill("old")
+	admin.Build()
+
+	trap := proxy.HoldReply(faultproxy.Text(leaseScript.hash))
+	var callers sync.WaitGroup
+	callers.Go(func() { r.Acquire(t.Context(), r.Cache, []store.Claim{storetest.NewClaim("first")}) })
+	<-trap.Sprung()
+	var grants []store.Grant
+	var receipt store.Receipt
+	var absent []bool
+	claims := []store.Claim{storetest.NewClaim("forbidden!"), storetest.NewClaim("allowed")}
+	callers.Go(func() { grants = r.Acquire(t.Context(), r.Cache, claims) })
+	callers.Go(func() { receipt = r.Send("old", "forbidden!") })
+	callers.Go(func() { absent = r.Absent(t.Context(), r.Cache, []string{"never"}, time.Hour) })
+	witnesses := r.Backend.(*backend).StartWitness(t.Context(), []store.WitnessRequest{{Ref: entry.Ref{Cache: "tag", Key: "k"}, TTL: time.Minute}})
+	r.Eventually("the callers to queue", func() bool { return r.waiting(scriptLane) == 2+2*2+1+1 })
+	trap.Release()
+	callers.Wait()
+
+	r.Equal("calls in one pipeline: claims, markers, filter adds, filter checks, witnesses", longest.calls.Load(), int64(5))
+	r.Is(grants[0].Err, store.ErrRefused)
+	r.Equal("the other claim", []any{grants[1].Status, grants[1].Err}, []any{store.Granted, nil})
+	r.Must(receipt.Errs[0])
+	r.Is(receipt.Errs[1], store.ErrRefused)
+	r.Equal("absent", absent, []bool{true})
+	r.Equal("there is a witness", witnesses()[0].Witness != entry.Witness{}, true)
+	admin.HoldsNone("old")
+	admin.Admits("old")
+}
