@@ -109,7 +109,7 @@ func (f *follower) deliver(ctx context.Context) error {
 			return ctx.Err()
 		case n := <-f.notes:
 			f.visible = nil // transaction ids wrap around, so an old test must not be kept
-			err = f.accept(ctx, n)
+			err = f.acceptQueued(ctx, n)
 		case first := <-f.items:
 			for batch = append(batch[:0], first); len(batch) < batchSize && len(f.items) > 0; {
 				batch = append(batch, <-f.items)

@@ -80,6 +80,17 @@ func (f *follower) takeNote(ctx context.Context) error {
 	return nil
 }
 
+// acceptQueued accepts a note and those that are waiting behind it, so that they share one publication. At a round
+// trip for each, a consumer on a slow link would work its notes off more slowly than it takes them.
+func (f *follower) acceptQueued(ctx context.Context, first note) error {
+	behind := len(f.notes)
+	err := f.accept(ctx, first)
+	for ; behind > 0 && err == nil; behind-- {
+		err = f.accept(ctx, <-f.notes)
+	}
+	return err
+}
+
 // accept queues a note. A log can't be replayed, so a new history first costs a clear, unless nothing was lost.
 func (f *follower) accept(ctx context.Context, n note) error {
 	switch {
