@@ -40,6 +40,13 @@ func silence(process int, span Span) step {
 	return func(s *scene) { s.Hindrances.Silences = append(s.Hindrances.Silences, Stall{process, span}) }
 }
 
+// stutters stalls the reader's process briefly, every 100 ms.
+func stutters(s *scene) {
+	for at := whole.Began; at < whole.Ended; at += 100 * ms {
+		s.Stalls = append(s.Stalls, Stall{2, Span{at, at + 5*ms}})
+	}
+}
+
 func death(at Time) step {
 	return func(s *scene) { s.Hindrances.Deaths = []Stall{{1, Span{at, at}}} }
 }
@@ -117,6 +124,7 @@ func TestFailedReadWithoutACauseIsCaught(t *testing.T) {
 		"nothing was wrong":                  {timedOut},
 		"an unknown error, in an outage":     {fails(OtherError), broken},
 		"only the store was down":            {timedOut, silence(2, whole)},
+		"only the store, on a busy machine":  {timedOut, silence(2, whole), stutters},
 		"the store had long been down":       {timedOut, brief, silence(2, Span{19 * sec, 22 * sec})},
 		"the store was down for GetFresh":    {timedOut, brief, fresh, silence(2, whole)},
 		"another process's store was down":   {timedOut, brief, silence(1, whole)},

@@ -104,10 +104,11 @@ func (c *checker) gatherPauses(e *evidence) {
 	e.stalled.seal()
 	abandoned := h.LeaseTTL + longestPoll
 	for _, s := range h.Silences {
-		// The wait for a server starts again after a pause of the process.
+		// The wait for a server starts again after a pause of a fifth of the timeout. Half of that will do here, since
+		// a busy process can have one pause recorded as several.
 		from := s.Began
 		for _, stall := range e.stalled[s.Process].within(s.Span) {
-			if stall.Began <= from+h.StoreTimeout {
+			if stall.length() >= h.StoreTimeout/10 && stall.Began <= from+h.StoreTimeout {
 				from = stall.Ended
 			}
 		}
