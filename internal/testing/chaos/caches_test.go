@@ -60,7 +60,7 @@ func (t table) caches() (caches []int) {
 	return caches
 }
 
-// partner is hot if the key is.
+// partner is the other row of a pair.
 func partner(key int) int { return key ^ 1 }
 
 // rules returns the cache's settings as the checker takes them.

@@ -51,7 +51,7 @@ var commonFaults = []fault{
 	{"restart Redis from a snapshot", redisServers, (*fleet).restartRedis},
 	{"fill Redis until it evicts", redisServers, (*fleet).evict},
 	{"fill Redis until it refuses writes", redisServers, (*fleet).refuseWrites},
-	{"clear the caches", stoppedWorker, (*fleet).clearCaches},
+	{"clear some caches", stoppedWorker, (*fleet).clearCaches},
 	{"hang a worker's links to PostgreSQL", primaryLink, (*fleet).hangDatabaseLink},
 	{"lose replies to COMMIT", primaryLink, (*fleet).loseCommitReplies},
 	{"crash PostgreSQL", primaryServer, (*fleet).crashDatabase},

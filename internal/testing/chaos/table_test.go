@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"fmt"
 	"math/rand/v2"
+	"time"
 
 	"github.com/seawall-go/seawall/internal/testing/checker"
 )
@@ -22,9 +23,13 @@ const (
 
 const (
 	// Each table has rowCount rows from its first key on, and never has the rest of its keys.
-	rowCount, hotRows, keyCount = 500, 8, 1_000_000
+	rowCount, keyCount = 500, 1_000_000
 	// coldKey is one more row of the first table, which only the stampede reads.
 	coldKey = rowCount
+
+	// Most writes go to one pair of partners, where they race with its readers. After hotTime they move on to the next
+	// pair. A pair is still read for warmTime, so that a wrong value is seen before another write can heal it.
+	hotTime, warmTime = 300 * time.Millisecond, 6 * time.Second
 
 	cdcSource = "cdc"
 )
@@ -40,10 +45,23 @@ func (t table) source() string {
 
 func (t table) firstKey() int { return int(t) * keyCount }
 
-func (t table) hotRow() int { return t.firstKey() + rand.N(hotRows) }
+// hotRowAt is one of the same two rows in every process.
+func (t table) hotRowAt(at time.Time) int {
+	return t.firstKey() + int(at.UnixNano()/int64(hotTime)%(rowCount/2))*2 + rand.N(2)
+}
 
-func (t table) anyRow() int {
-	if rand.N(2) == 0 {
+func (t table) hotRow() int { return t.hotRowAt(time.Now()) }
+
+// recentRow is hot, or has been lately.
+func (t table) recentRow() int {
+	if rand.N(3) == 0 {
+		return t.hotRow()
+	}
+	return t.hotRowAt(time.Now().Add(-rand.N(1 + rand.N(warmTime))))
+}
+
+func (t table) rowToWrite() int {
+	if rand.N(4) > 0 {
 		return t.hotRow()
 	}
 	return t.firstKey() + rand.N(rowCount)

@@ -12,11 +12,11 @@ import (
 )
 
 const (
-	// Each cache has readers of the hot rows, where the races are, and one that roams the table.
+	// Each cache has readers of the recent rows, where the races are, and one that roams the table.
 	storeReaders, localReaders = 12, 2
 	// Readers wake together at each tick, so that their requests share round trips, and make so many calls for each step of the pace.
 	storeReads, localReads = 1, 12
-	firstPace, maxPace     = 4, 32
+	firstPace, maxPace     = 8, 48
 
 	readTimeout  = time.Second
 	writeTimeout = 2 * time.Second
@@ -33,10 +33,11 @@ func (w *worker) traffic(ctx context.Context) {
 		if p.Local {
 			readers, reads = localReaders, localReads
 		}
-		for range readers {
-			callers.Go(func() { w.keepReading(ctx, cache, p.table.hotRow, func() int { return reads * int(w.pace.Load()) }) })
+		paced := func() int { return reads * int(w.pace.Load()) }
+		for i := range readers {
+			callers.Go(func() { w.keepReading(ctx, reader{cache, p.table.recentRow, paced, i%2 == 0}) })
 		}
-		callers.Go(func() { w.keepReading(ctx, cache, p.table.anyKey, func() int { return 1 }) })
+		callers.Go(func() { w.keepReading(ctx, reader{cache, p.table.anyKey, func() int { return 1 }, false}) })
 	}
 	for t := range tables {
 		callers.Go(func() {
@@ -58,14 +59,25 @@ func (w *worker) nextTick(ctx context.Context) bool {
 	return mono.Sleep(ctx, w.Workload.Tick-w.Epoch.now()%w.Workload.Tick) == nil
 }
 
-// keepReading stays with a key for a tick, so that a write holds up only that key's readers.
-func (w *worker) keepReading(ctx context.Context, cache int, pick, turn func() int) {
+// A reader is one caller's habits.
+type reader struct {
+	cache int
+	pick  func() int // a key
+	turn  func() int // the most calls in this tick
+	// A reader who stays with a key for a whole tick is held up only by that key's writes. The others see more keys.
+	stays bool
+}
+
+func (w *worker) keepReading(ctx context.Context, r reader) {
 	var reads []checker.Read
 	for w.nextTick(ctx) {
-		key, calls := pick(), 0
-		for most := turn(); calls < most; {
-			reads = w.read(reads, cache, key)
+		key, calls := r.pick(), 0
+		for most := r.turn(); calls < most; {
+			reads = w.read(reads, r.cache, key)
 			calls++
+			if !r.stays {
+				key = r.pick()
+			}
 			// A reader who goes on without the cache would leave the database no time for the writers.
 			if last := &reads[len(reads)-1]; last.Answer == checker.Failed || last.Bypassed {
 				break

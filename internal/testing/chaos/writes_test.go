@@ -23,10 +23,11 @@ func (w *worker) call(name string, do func(context.Context) (applied string)) {
 	w.note(func(p *page) { p.Calls = append(p.Calls, call) })
 }
 
+// clear takes one table's caches, since each costs a scan of the store.
 func (w *worker) clear() {
-	for _, cache := range w.caches {
+	for _, cache := range table(rand.N(int(tables))).caches() {
 		w.call("Clear", func(ctx context.Context) string {
-			_ = cache.Clear(ctx) // no read depends on it
+			_ = w.caches[cache].Clear(ctx) // no read depends on it
 			return ""
 		})
 	}
@@ -35,7 +36,7 @@ func (w *worker) clear() {
 // write commits a change in one of the ways that an application can, and notes what it learns of
 // it. The ledger tells of the writes whose outcome it does not learn.
 func (w *worker) write(t table) {
-	write := checker.Write{Process: w.Process, Key: t.anyRow(), Deleted: rand.N(4) == 0, Began: w.Epoch.now()}
+	write := checker.Write{Process: w.Process, Key: t.rowToWrite(), Deleted: rand.N(4) == 0, Began: w.Epoch.now()}
 	if t == named || t == strict {
 		w.writeNamed(t, &write)
 	} else {
