@@ -73,6 +73,7 @@ func FuzzContentSurvivesTheStoreOrFailsItsCheck(f *testing.F) {
 
 func FuzzDependencyList(f *testing.F) {
 	seeds := []string{"", string(golden["dependent"].Content.Packed()), "\x64\x01c\x00\x00witness1" + strings.Repeat("\x00\x00witness2", 99)}
+	seeds = append(seeds, "\x01\x00\x00witness1", "\x7f"+strings.Repeat("x", 127)) // no name, and a count that the bytes can't hold
 	fuzztest.Run(f, 5000, seeds, func(t *testing.T, data string) {
 		var list []entry.Dependency
 		fuzztest.AllocatesAtMost(t, 1024+8*len(data), func() { list = entry.Packed(data).Unpack() })
