@@ -162,6 +162,19 @@ func TestCallerDoesNotWaitForADistantFill(t *testing.T) {
 	})
 }
 
+func TestCloseKeepsTheLeaseOfAFillThatIsOnItsWay(t *testing.T) {
+	inFakeTime(t, func(t *testing.T, w *world) {
+		p := w.start()
+		p.link.roundTrip.Store(int64(30 * time.Millisecond))
+		fill := p.link.beforeSettle.set()
+		p.want(1, 1)
+		<-fill.reached
+		time.AfterFunc(10*time.Second, func() { close(fill.resume) })
+		equal(t, "Close", p.Close(), nil)
+		equal(t, "source", w.start().want(1, 1).Source, seawall.FromStore)
+	})
+}
+
 func TestLateCallerDoesNotTakeALoadWhoseDistantFillIsUnanswered(t *testing.T) {
 	onBothStores(t, func(t *testing.T, w *world) {
 		p, load := w.start(), w.db.afterRead.set()

@@ -106,35 +106,37 @@ func (b *loadBatch) loadTimeout(flights []*Flight) (timeout time.Duration) {
 // A renewal keeps a batch's leases alive. Most loads end before the first, and cost only an alarm.
 type renewal struct {
 	alarm    async.Alarm
+	due      mono.Instant
 	stopping chan struct{} // set as the alarm rings; unbuffered, so that stopRenewing waits for a renewal under way
 }
 
-func (b *loadBatch) startRenewing() { b.Alarms.Set(&b.renewal.alarm, mono.Now().Add(b.leaseTTL/3), b) }
+func (b *loadBatch) startRenewing() {
+	b.renewal.due = mono.Now().Add(b.leaseTTL / 3)
+	b.Alarms.Set(&b.renewal.alarm, b.renewal.due, b)
+}
 
 func (b *loadBatch) stopRenewing() {
-	if !b.Alarms.Stop(&b.renewal.alarm) && b.renewal.stopping != nil {
+	if !b.Alarms.Stop(&b.renewal.alarm) {
 		b.renewal.stopping <- struct{}{}
 	}
 }
 
-// Ring starts the renewals, unless it is only Close that has rung.
+// Ring starts the renewals. Close rings it early, and a fill that is on its way then still needs them.
 func (b *loadBatch) Ring() {
-	if b.Closed() {
-		return
-	}
 	b.renewal.stopping = make(chan struct{})
 	go func() {
-		for {
+		for due := b.renewal.due; ; {
+			select {
+			case <-time.After(due.Sub(mono.Now())):
+			case <-b.renewal.stopping:
+				return
+			}
 			began, ttl := mono.Now(), b.chooseLeaseTTL()
 			wait := ttl / 3
 			if !b.renew(ttl) {
 				wait = min(wait, renewRetry)
 			}
-			select {
-			case <-time.After(began.Add(wait).Sub(mono.Now())):
-			case <-b.renewal.stopping:
-				return
-			}
+			due = began.Add(wait)
 		}
 	}()
 }
