@@ -45,7 +45,9 @@ func (j *Judge) FormOf(e *entry.Entry, now entry.Time, known, inPlace []entry.De
 		if e.Content.Lists(inPlace) && entry.Covers(inPlace, known) {
 			return Plain, inPlace
 		}
-		dependencies = e.Content.Dependencies()
+		if dependencies = e.Content.Dependencies(); len(dependencies) == 0 {
+			return Lacking, nil // the list can't be read
+		}
 	}
 	lacking := !entry.Covers(dependencies, known)
 	if j.Strict != nil { // another cache's key is invalidated only after its commit
