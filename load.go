@@ -89,7 +89,7 @@ func (l *loader[K, V]) Load(ctx context.Context, slot *gate.Slot, q flight.Query
 
 // A loadCall is all that one call of the user's loader needs, in one allocation if it is for one key.
 type loadCall[K comparable, V any] struct {
-	*loader[K, V]
+	loader        *loader[K, V]
 	funcs         loadFuncs[K, V]
 	reason        LoadReason
 	batch, leased bool // as in flight.Query
@@ -106,28 +106,28 @@ type loadCall[K comparable, V any] struct {
 // Work implements gate.Worker.
 func (c *loadCall[K, V]) Work(ctx context.Context) (err error) {
 	defer recoverInto(&err)
-	began, keys, rows := mono.Now(), c.keys, c.rows
+	l, began, keys, rows := c.loader, mono.Now(), c.keys, c.rows
 	c.load.Context = ctx
 	var passed []bool
-	if c.guard != nil && c.leased {
-		passed = c.passLocks(ctx, c.load.Texts)
+	if l.guard != nil && c.leased {
+		passed = l.passLocks(ctx, c.load.Texts)
 	}
-	if err := c.follow(&c.load, keys, rows, func(ctx context.Context) error { return c.query(ctx, c.funcs, keys, rows) }); err != nil {
+	if err := l.follow(&c.load, keys, rows, func(ctx context.Context) error { return l.query(ctx, c.funcs, keys, rows) }); err != nil {
 		return err
 	}
-	if c.guard != nil && c.leased {
-		c.keepStrict(rows, c.load.Texts, passed)
+	if l.guard != nil && c.leased {
+		l.keepStrict(rows, c.load.Texts, passed)
 	}
-	if c.cfg.DependsOn == nil && rows[0].Found && len(rows[0].Dependencies) > 0 {
-		c.namesDependencies.Store(true)
+	if l.cfg.DependsOn == nil && rows[0].Found && len(rows[0].Dependencies) > 0 {
+		l.namesDependencies.Store(true)
 	}
 	if rows[0].Doubted && len(keys) == 1 && !c.batch {
 		// Asking again would give the same answer, which goes to the callers but is not cached.
 		rows[0].Doubted = false
 	} else if c.reason != LoadFresh {
-		c.engine.NoteLoad(mono.Now().Sub(began))
+		l.engine.NoteLoad(mono.Now().Sub(began))
 		for i := range rows {
-			c.encode(keys[i], &rows[i])
+			l.encode(keys[i], &rows[i])
 		}
 	}
 	return nil

@@ -10,6 +10,7 @@ import (
 	"hash/maphash"
 	"math/bits"
 	"sync/atomic"
+	"unsafe"
 
 	"github.com/maypok86/otter/v2"
 
@@ -25,7 +26,7 @@ const (
 // A Tier holds a bounded number of copies.
 type Tier[K comparable, V any] struct {
 	Versions
-	copies *otter.Cache[K, held[V]]
+	copies *otter.Cache[K, held]
 }
 
 // Versions is the part of a Tier that knows keys only by their text.
@@ -47,9 +48,11 @@ type stamp struct {
 }
 
 // held keeps the stamp outside the copy, so that a hit's two cache misses on them overlap.
-type held[V any] struct {
+type held struct {
 	stamp
-	kept *Copy[V]
+	// kept is the tier's *Copy[V]. With V in this type, otter would be compiled anew for each type of value that a
+	// program caches, at some 2 s each.
+	kept unsafe.Pointer
 }
 
 // A Copy is a value, or its absence. It is never modified.
@@ -72,7 +75,7 @@ type Guard interface{ Holds(now mono.Instant) bool }
 func New[K comparable, V any](size int) *Tier[K, V] {
 	stripes := max(min(size, maxStripes/stripesPerCopy)*stripesPerCopy, minStripes)
 	return &Tier[K, V]{
-		copies:   otter.Must(&otter.Options[K, held[V]]{MaximumSize: size}),
+		copies:   otter.Must(&otter.Options[K, held]{MaximumSize: size}),
 		Versions: Versions{seed: maphash.MakeSeed(), stripes: make([]atomic.Uint32, 1<<bits.Len(uint(stripes-1)))},
 	}
 }
@@ -94,14 +97,14 @@ func (t *Versions) valid(s stamp) bool {
 // Put keeps a copy, unless its key was dropped after its ticket was taken.
 func (t *Tier[K, V]) Put(key K, ticket Ticket, c *Copy[V]) {
 	if t.valid(ticket.stamp) {
-		t.copies.Set(key, held[V]{ticket.stamp, c})
+		t.copies.Set(key, held{ticket.stamp, unsafe.Pointer(c)})
 	}
 }
 
 // Get returns the key's copy, of any age, unless it has been dropped.
 func (t *Tier[K, V]) Get(key K) *Copy[V] {
 	if h, ok := t.copies.GetIfPresent(key); ok && t.valid(h.stamp) {
-		return h.kept
+		return (*Copy[V])(h.kept)
 	}
 	return nil
 }
