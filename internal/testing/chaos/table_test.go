@@ -24,6 +24,7 @@ const (
 const (
 	// Each table has rowCount rows from its first key on, and never has the rest of its keys.
 	rowCount, keyCount = 500, 1_000_000
+	steadyRows         = 4
 	// coldKey is one more row of the first table, which only the stampede reads.
 	coldKey = rowCount
 
@@ -52,13 +53,12 @@ func (t table) hotRowAt(at time.Time) int {
 
 func (t table) hotRow() int { return t.hotRowAt(time.Now()) }
 
-// recentRow is hot, or has been lately.
-func (t table) recentRow() int {
-	if rand.N(3) == 0 {
-		return t.hotRow()
-	}
-	return t.hotRowAt(time.Now().Add(-rand.N(1 + rand.N(warmTime))))
+// warmRow has lately been hot.
+func (t table) warmRow() int {
+	return t.hotRowAt(time.Now().Add(-hotTime - rand.N(1+rand.N(warmTime))))
 }
+
+func (t table) steadyRow() int { return t.firstKey() + rand.N(steadyRows) }
 
 func (t table) rowToWrite() int {
 	if rand.N(4) > 0 {

@@ -12,11 +12,10 @@ import (
 )
 
 const (
-	// Each cache has readers of the recent rows, where the races are, and one that roams the table.
-	storeReaders, localReaders = 12, 2
-	// Readers wake together at each tick, so that their requests share round trips, and make so many calls for each step of the pace.
-	storeReads, localReads = 1, 12
-	firstPace, maxPace     = 8, 48
+	// The pace multiplies the calls of the steady readers.
+	firstPace, maxPace = 6, 48
+	// A steady reader that was bypassed rests, or its loads would keep a relay that is behind from catching up.
+	longestRest = time.Second
 
 	readTimeout  = time.Second
 	writeTimeout = 2 * time.Second
@@ -25,19 +24,32 @@ const (
 	shortTimeout = 200 * time.Millisecond
 )
 
+// A habit is how some of a cache's readers read. They wake together at each tick, so that their requests share round trips.
+type habit struct {
+	readers, calls int // the most that each makes in a tick
+	pick           func(table) int
+	paced          bool
+}
+
+// Hot rows have the races, and warm ones show what those left behind. Steady rows are seldom written, and make up the volume.
+var (
+	storeHabits = []habit{{4, 2, table.hotRow, false}, {2, 4, table.warmRow, false}, {8, 1, table.steadyRow, true}, {1, 1, table.anyKey, false}}
+	localHabits = []habit{{1, 4, table.hotRow, false}, {1, 12, table.warmRow, false}, {2, 8, table.steadyRow, true}, {1, 1, table.anyKey, false}}
+)
+
 // traffic gives each cache readers of its own, so that one that is bypassed does not slow the others'.
 func (w *worker) traffic(ctx context.Context) {
 	var callers sync.WaitGroup
 	for cache, p := range profiles {
-		readers, reads := storeReaders, storeReads
+		habits := storeHabits
 		if p.Local {
-			readers, reads = localReaders, localReads
+			habits = localHabits
 		}
-		paced := func() int { return reads * int(w.pace.Load()) }
-		for i := range readers {
-			callers.Go(func() { w.keepReading(ctx, reader{cache, p.table.recentRow, paced, i%2 == 0}) })
+		for _, h := range habits {
+			for range h.readers {
+				callers.Go(func() { w.keepReading(ctx, cache, h) })
+			}
 		}
-		callers.Go(func() { w.keepReading(ctx, reader{cache, p.table.anyKey, func() int { return 1 }, false}) })
 	}
 	for t := range tables {
 		callers.Go(func() {
@@ -59,32 +71,28 @@ func (w *worker) nextTick(ctx context.Context) bool {
 	return mono.Sleep(ctx, w.Workload.Tick-w.Epoch.now()%w.Workload.Tick) == nil
 }
 
-// A reader is one caller's habits.
-type reader struct {
-	cache int
-	pick  func() int // a key
-	turn  func() int // the most calls in this tick
-	// A reader who stays with a key for a whole tick is held up only by that key's writes. The others see more keys.
-	stays bool
-}
-
-func (w *worker) keepReading(ctx context.Context, r reader) {
+func (w *worker) keepReading(ctx context.Context, cache int, h habit) {
 	var reads []checker.Read
 	for w.nextTick(ctx) {
-		key, calls := r.pick(), 0
-		for most := r.turn(); calls < most; {
-			reads = w.read(reads, r.cache, key)
+		calls, most, bypassed := 0, h.calls, false
+		if h.paced {
+			most *= int(w.pace.Load())
+		}
+		for calls < most {
+			reads = w.read(reads, cache, h.pick(profiles[cache].table))
 			calls++
-			if !r.stays {
-				key = r.pick()
-			}
 			// A reader who goes on without the cache would leave the database no time for the writers.
-			if last := &reads[len(reads)-1]; last.Answer == checker.Failed || last.Bypassed {
+			last := &reads[len(reads)-1]
+			bypassed = last.Bypassed
+			if bypassed || last.Answer == checker.Failed || last.Source == checker.Origin {
 				break
 			}
 		}
 		w.record(reads, calls)
 		reads = reads[:0]
+		if bypassed && h.paced {
+			_ = mono.Sleep(ctx, rand.N(longestRest))
+		}
 	}
 }
 
