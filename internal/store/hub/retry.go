@@ -144,7 +144,7 @@ func (r *retrier) stop() {
 	ctx, cancel := context.WithTimeout(context.Background(), lastAttempt)
 	defer cancel()
 	if r.flush(ctx, mono.Forever) {
-		r.hub.log.Error("seawall: the store closed with invalidations undelivered; old values may last until their TTL. The outbox survives this",
+		r.hub.log.Error("seawall: the store closed with invalidations undelivered; old values may last until their TTL. Invalidations made through package outbox would survive this",
 			"count", r.backlog.Load())
 	}
 }
