@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"github.com/seawall-go/seawall"
+	"github.com/seawall-go/seawall/internal/store"
+	"github.com/seawall-go/seawall/internal/testing/storetest"
 )
 
 // anyRow gives the cache a row for every id.
@@ -337,6 +339,46 @@ func TestLoadThatYieldedSeesAWriteThatCameMeanwhile(t *testing.T) {
 		close(stuck.resume)
 		queued.want(version)
 		equal(t, "the next read", idle.want(1, version).Source, seawall.FromStore)
+	})
+}
+
+// slowRelease is a store that can hold the release of a lease on its way.
+type slowRelease struct {
+	store.Backend
+	beforeRelease trap
+}
+
+func (s *slowRelease) Settle(ctx context.Context, cache string, settlements []store.Settlement) []store.Settled {
+	if settlements[0].Action == store.Release {
+		s.beforeRelease.pass()
+	}
+	return s.Backend.Settle(ctx, cache, settlements)
+}
+
+// 1. A queued load hears that its lease is awaited, and sends a release.
+// 2. It gets a slot, and asks for the lease again.
+// 3. The release arrives.
+func TestLateReleaseOfAYieldedLeaseDoesNotCostTheFill(t *testing.T) {
+	inFakeTime(t, func(t *testing.T, w *world) {
+		backend := &slowRelease{Backend: w.connect()}
+		w.connect = func() store.Backend { return backend }
+		p := w.start(with(newOrigin(t, seawall.OriginConfig{MaxConcurrent: 1})), func(c *config) { c.LoadTimeout = time.Hour })
+		stuck := w.db.afterRead.set()
+		p.async(t.Context(), 1000)
+		<-stuck.reached
+		queued := p.async(t.Context(), 1)
+		synctest.Wait()
+		release := backend.beforeRelease.set()
+		equal(t, "another process's claim", backend.Acquire(t.Context(), "item", []store.Claim{storetest.NewClaim("1")})[0].Status, store.Held)
+		<-release.reached
+
+		query := w.db.afterRead.set()
+		for _, step := range []*pause{stuck, release, query} {
+			close(step.resume)
+			synctest.Wait()
+		}
+		queued.want(1)
+		equal(t, "the next read", p.want(1, 1).Source, seawall.FromStore)
 	})
 }
 

@@ -32,10 +32,12 @@ func TestReadTakesTheStoreIfThatAnswersFirst(t *testing.T) {
 		time.Sleep(time.Second)
 		equal(t, "queued and shed", [2]int{p.Stats().Budget.Queued, int(p.Stats().Budget.Shed)}, [2]int{1, 1})
 		end()
+		ended := time.Now()
 		for _, read := range []*pending{queued, refused} {
 			read.want(1)
 			equal(t, "source", read.got.Source, seawall.FromStore)
 		}
+		equal(t, "the wait after the stall", time.Since(ended), 0)
 		synctest.Wait()
 		equal(t, "still queued", p.Stats().Budget.Queued, 0)
 	})

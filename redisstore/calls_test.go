@@ -2,6 +2,7 @@ package redisstore
 
 import (
 	"context"
+	"reflect"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/seawall-go/seawall/internal/base/lists"
 	"github.com/seawall-go/seawall/internal/entry"
 	"github.com/seawall-go/seawall/internal/store"
 	"github.com/seawall-go/seawall/internal/testing/faultproxy"
@@ -68,4 +70,28 @@ func TestScriptsShareARoundTripButNotARefusal(t *testing.T) {
 	r.Equal("there is a witness", witnesses()[0].Witness != entry.Witness{}, true)
 	admin.HoldsNone("old")
 	admin.Admits("old")
+}
+
+func TestChecksInOneBatchEachAskTheirOwnCachesFilter(t *testing.T) {
+	t.Parallel()
+	r := open(t, testserver.Redis(t).Client(t), Config{})
+	r.In("users").Build("ann")
+	r.In("shops").Build("mill")
+	check := func(cache, key string) request {
+		return request{script: filterCheckScript, key: r.keys.Filter(cache), arg: string(absenceRequest(key, storetest.Long))}
+	}
+	replies := r.Backend.(*backend).single.evalAll(t.Context(), []request{
+		check("users", "ann"), check("shops", "mill"), check("users", "mill"), check("shops", "ann"),
+	})
+	r.Equal("absent", lists.Map(replies, func(r reply) string { return r.body }), []string{"0", "0", "1", "1"})
+}
+
+// A call that spans slots would be refused and sent again key by key, so only its cost would show.
+func TestEntriesShareACallOnlyIfSlotsDoNotMatter(t *testing.T) {
+	requests := []request{{script: leaseScript, key: "a"}, {script: invalidateScript, key: "b"}, {script: leaseScript, key: "c"}}
+	for oneSlotEach, want := range map[bool][]call{false: {{0, 2}, {1}}, true: {{0}, {1}, {2}}} {
+		if got := group(requests, oneSlotEach); !reflect.DeepEqual(got, want) {
+			t.Errorf("with oneSlotEach %v: got the calls %v, want %v", oneSlotEach, got, want)
+		}
+	}
 }

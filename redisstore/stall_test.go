@@ -92,6 +92,15 @@ func TestASilentConnectionFailsNothing(t *testing.T) {
 	}
 }
 
+func TestABrokenConnectionFailsNothingEvenIfTheClientNeverRetries(t *testing.T) {
+	t.Parallel()
+	proxy := testserver.Proxy(t, testserver.Redis(t).Addr)
+	r := openSteady(t, dial(t, &redis.Options{Addr: proxy.Addr(), MaxRetries: -1}), generous)
+	r.Fill("k")
+	t.Cleanup(sprung(t, proxy.DropReply(faultproxy.Text(r.key("k")))))
+	r.Filled("k")
+}
+
 func TestALateBatchHoldsUpNoOther(t *testing.T) {
 	t.Parallel()
 	proxy := testserver.Proxy(t, testserver.Redis(t).Addr)

@@ -3,11 +3,13 @@ package gate
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"github.com/seawall-go/seawall/internal/base/mono"
+	"github.com/seawall-go/seawall/internal/scope"
 )
 
 // However late a loader first looks at its context, it finds what context.WithTimeout would have shown it.
@@ -45,4 +47,23 @@ func TestAContextThatIsWatchedLateIsLikeAnyOther(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestACallThatIgnoresItsContextIsLeftWhenItsCallerLeaves(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		cache := scope.New("item", nil, slog.New(slog.DiscardHandler), nil)
+		defer cache.Close()
+		caller, leave := context.WithCancel(t.Context())
+		began, stuck := mono.Now(), make(chan struct{})
+		defer close(stuck)
+
+		err := New(Config{Slots: 1}).TryEnter().Run(caller, cache, Call{Timeout: time.Minute, Worker: WorkFunc(func(context.Context) error {
+			leave()
+			<-stuck
+			return nil
+		})})
+		if took := mono.Now().Sub(began); took != 0 || !errors.Is(err, context.Canceled) {
+			t.Errorf("it returned %v after %v; want %v at once", err, took, context.Canceled)
+		}
+	})
 }
