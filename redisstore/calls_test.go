@@ -95,3 +95,51 @@ func TestEntriesShareACallOnlyIfSlotsDoNotMatter(t *testing.T) {
 		}
 	}
 }
+
+func TestAnEntryOfUnknownSizeHoldsUpNoInvalidation(t *testing.T) {
+	t.Parallel()
+	for name, ask := range map[string]func(r rig){
+		"a waiter's claim": func(r rig) {
+			claim := storetest.NewClaim("k")
+			claim.Waiting = true
+			r.Acquire(r.Context(), r.Cache, []store.Claim{claim})
+		},
+		"a loader's read": func(r rig) {
+			r.Witness(r.Context(), []store.WitnessRequest{{Ref: entry.Ref{Cache: r.Cache, Key: "k"}, TTL: time.Minute, Whole: true}})
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			proxy := testserver.Proxy(t, testserver.Redis(t).Addr)
+			r := open(t, dial(t, &redis.Options{Addr: proxy.Addr(), PoolSize: 2}), Config{}) // so a lane has one batch away
+			r.holdsUpNoScript(proxy.HoldReply(faultproxy.Text(r.key("k"))), func() { ask(r) })
+		})
+	}
+}
+
+// holdsUpNoScript checks that a call whose reply is held leaves the scripts' lane free.
+func (r rig) holdsUpNoScript(trap *faultproxy.Trap, call func()) {
+	var caller sync.WaitGroup
+	defer caller.Wait()
+	defer trap.Release()
+	caller.Go(call)
+	<-trap.Sprung()
+	l := &r.Backend.(*backend).single.lanes[scriptLane]
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	r.Equal("batches away in the scripts' lane", len(l.away), 0)
+}
+
+func TestInClusterAFiltersScriptsShareNoBatchWithEntries(t *testing.T) {
+	t.Parallel()
+	cluster := testserver.Cluster(t, 0)
+	r := open(t, cluster.Client(t), Config{})
+	r.Drop("k")
+	r.Admits("k")
+	n, err := r.Backend.(*backend).route(r.keys.Filter(r.Cache))
+	r.Must(err)
+	l := &n.lanes[filterLane]
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	r.Equal("the size of the filter lane's last batch", l.lastSize, 1)
+}

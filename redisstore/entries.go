@@ -77,8 +77,11 @@ func (b *backend) leaseRequest(cache, key string, size int, appendArg func([]byt
 }
 
 func (b *backend) Acquire(ctx context.Context, cache string, claims []store.Claim) []store.Grant {
-	requests := make([]request, 0, 1) // on the stack, since a lane copies them
+	requests, kind := make([]request, 0, 1), scriptLane // on the stack, since a lane copies them
 	for _, c := range claims {
+		if c.Waiting {
+			kind = entryLane
+		}
 		r := b.leaseRequest(cache, c.Key, 1+len(c.Token)+4+len(c.Seen), func(arg []byte) []byte {
 			arg = append(append(arg, claimAction), c.Token[:]...)
 			return append(binary.BigEndian.AppendUint32(arg, uint32(flag(c.Strict))<<31|uint32(c.TTL.Milliseconds())), c.Seen[:]...)
@@ -87,7 +90,7 @@ func (b *backend) Acquire(ctx context.Context, cache string, claims []store.Clai
 		requests = append(requests, r)
 	}
 	grants := make([]store.Grant, len(claims))
-	b.roundTrip(ctx, scriptLane, requests, func(i int, r reply, _ entry.Time) {
+	b.roundTrip(ctx, kind, requests, func(i int, r reply, _ entry.Time) {
 		switch {
 		case r.err != nil:
 			grants[i].Err = r.err
@@ -97,6 +100,9 @@ func (b *backend) Acquire(ctx context.Context, cache string, claims []store.Clai
 		case r.body[0] == 0:
 			grants[i].Err = &refusal{r.body[1:]}
 		default:
+			if len(r.body) > largeEntry {
+				b.sizes.note(requests[i].key, len(r.body))
+			}
 			now, _, _ := strings.Cut(r.head, " ")
 			grants[i].Status = store.GrantStatus(r.body[0])
 			grants[i].Reading = store.Reading{Data: bytesOf(r.body[1:]), Now: entry.Time(number(now))}
@@ -118,10 +124,9 @@ func (b *backend) Settle(ctx context.Context, cache string, settlements []store.
 		}
 		requests = append(requests, r)
 	}
-	// On a quick link, sharing the claims' script call saves CPU time. On a slow one no caller waits for
-	// a fill, and it must not take a claim's connection.
+	// On a quick link, sharing the claims' script call saves CPU time. On a slow one a fill must not take a claim's connection.
 	kind := fillLane
-	if b.RoundTrip() < slowLink && !isBulk(requests) {
+	if b.RoundTrip() < slowLink && !isBulk(requests) && !b.Traits().Hosted {
 		kind = scriptLane
 	}
 	results := make([]store.Settled, len(settlements))
@@ -143,13 +148,19 @@ func (b *backend) Invalidate(ctx context.Context, items []store.Invalidation, wa
 		adds[i] = request{script: filterAddScript, key: b.keys.Filter(item.Cache), arg: string(append(digest[:], flag(wantHistory)))}
 	}
 	v, kind := b.view.Load(), scriptLane
-	if isBulk(requests) || b.Traits().Hosted {
+	if isBulk(markers) || b.Traits().Hosted {
 		kind = invalidateLane
+	}
+	var tickets []ticket
+	if b.cluster != nil || isBulk(requests) {
+		tickets = b.submit(ctx, filterLane, adds, b.submit(ctx, kind, markers, nil))
+	} else {
+		tickets = b.submit(ctx, kind, requests, nil)
 	}
 
 	receipt := store.Receipt{History: v.history}
 	disabled := map[string]reply{}
-	b.roundTrip(ctx, kind, requests, func(i int, r reply, _ entry.Time) {
+	collect(ctx, tickets, func(i int, r reply, _ entry.Time) {
 		if _, refused := errors.AsType[*refusal](r.err); refused && i >= len(items) {
 			state := requests[i].key
 			if _, tried := disabled[state]; !tried {

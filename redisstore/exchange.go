@@ -18,8 +18,10 @@ type laneKind int
 const (
 	readLane       laneKind = iota
 	scriptLane              // every script but those below
-	fillLane                // settlements that are large, or that no caller waits for
-	invalidateLane          // invalidations that are many, or that take a second round trip to announce
+	entryLane               // scripts that may bring back an entry of unknown size
+	fillLane                // settlements that are large, on a slow link, or take a second round trip to announce
+	invalidateLane          // invalidations that are many, or take a second round trip to announce
+	filterLane              // filter adds that are many; in Cluster all filter scripts, which are retried while their slot moves
 	laneCount
 )
 

@@ -32,8 +32,11 @@ func (b *backend) Absent(ctx context.Context, cache string, keys []string, maxAg
 	for i, key := range keys {
 		requests[i] = request{script: filterCheckScript, key: state, arg: string(absenceRequest(key, maxAge))}
 	}
-	absent := make([]bool, len(keys))
-	b.roundTrip(ctx, scriptLane, requests, func(i int, r reply, _ entry.Time) { absent[i] = r.body == "1" })
+	absent, kind := make([]bool, len(keys)), scriptLane
+	if b.cluster != nil {
+		kind = filterLane
+	}
+	b.roundTrip(ctx, kind, requests, func(i int, r reply, _ entry.Time) { absent[i] = r.body == "1" })
 	return absent
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/binary"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"unsafe"
 
@@ -68,7 +69,11 @@ func (b *backend) Witness(ctx context.Context, requests []store.WitnessRequest) 
 }
 
 func (b *backend) StartWitness(ctx context.Context, requests []store.WitnessRequest) func() []store.Witnessed {
-	hosted, tickets := b.Traits().Hosted, b.submit(ctx, scriptLane, lists.Map(requests, b.witnessRequest), nil)
+	kind := scriptLane
+	if slices.ContainsFunc(requests, func(r store.WitnessRequest) bool { return r.Whole }) {
+		kind = entryLane
+	}
+	hosted, tickets := b.Traits().Hosted, b.submit(ctx, kind, lists.Map(requests, b.witnessRequest), nil)
 	return func() []store.Witnessed { return b.collectWitnesses(ctx, requests, tickets, hosted) }
 }
 

@@ -200,7 +200,7 @@ func (b *loadBatch) lease(flights, won []*Flight) (_, waiting []*Flight) {
 func (b *loadBatch) claim(flights []*Flight) (grants []store.Grant) {
 	claims := b.room.claims.Make(len(flights))
 	for i, f := range flights {
-		claims[i] = store.Claim{Key: f.Text, Token: f.token, Seen: f.Seen, TTL: b.leaseTTL, Strict: b.Strict != nil}
+		claims[i] = store.Claim{Key: f.Text, Token: f.token, Seen: f.Seen, TTL: b.leaseTTL, Strict: b.Strict != nil, Waiting: f.holder != entry.Lease{}}
 	}
 	b.witnessEarly(flights, func() { grants = b.Store.Acquire(b.ctx, b.name, claims) })
 	return grants

@@ -107,6 +107,8 @@ type Claim struct {
 	TTL  time.Duration
 	// Strict says that the claimant fills only if it then passes the key's lock.
 	Strict bool
+	// Waiting says that another load had the lease, so the answer may well be its entry, of any size.
+	Waiting bool
 }
 
 // GrantStatus is the answer to a Claim.
