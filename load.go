@@ -81,10 +81,12 @@ func (l *loader[K, V]) Load(ctx context.Context, slot *gate.Slot, q flight.Query
 	if err != nil {
 		return nil, err // and not the rows, which an abandoned load may still write
 	}
+	rows := c.rows
+	c.rows = nil // the loader's context is part of c, and may be kept
 	if l.afterLoad != nil {
-		l.afterLoad(ctx, q, &c.rows[0])
+		l.afterLoad(ctx, q, &rows[0])
 	}
-	return c.rows, nil
+	return rows, nil
 }
 
 // A loadCall is all that one call of the user's loader needs, in one allocation if it is for one key.
