@@ -35,6 +35,7 @@ type contender struct {
 var contenders = []contender{
 	{name: nameNone, about: "every read is a query", open: openNone},
 	{name: namePlain, about: "go-redis and singleflight, at the fastest of the pool sizes tried; one DEL after the commit", open: openPlain},
+	{name: "plain-pipelined", about: "as plain, on go-redis's auto-pipelining", open: openPipelined},
 	{
 		name: "rueidisaside", open: openRueidis, local: true,
 		about: "its defaults, whose client-side cache is a local tier and is how a reader waits for another's load; one DEL after the commit",
@@ -65,7 +66,9 @@ type cache struct {
 	write func(context.Context, *operation) (change, error)
 	// invalidate is the second half of write, and nil if the two can't be parted.
 	invalidate func(context.Context, change) error
-	close      func()
+	// drain waits for what writes have left to do in the background. It may be nil.
+	drain func(context.Context) error
+	close func()
 }
 
 // A reader reports an absent row as sql.ErrNoRows. local says that the answer may have come from a local tier.

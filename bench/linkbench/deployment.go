@@ -153,6 +153,9 @@ func (s *service) leaveEnded(ctx context.Context, items []item) error {
 	return inParallel(ctx, fillCallers, len(items), func(ctx context.Context, instance, i int) error {
 		changed := change{key: items[i].key}
 		changed.versions[items[i].family] = 1
+		if items[i].family == listFamily && i%5 < 3 { // the share of a list's writes that add or delete a link, and so name its tag
+			changed.versions[countFamily] = 1
+		}
 		return s.caches[instance].invalidate(ctx, changed)
 	})
 }

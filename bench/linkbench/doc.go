@@ -33,13 +33,14 @@
 // its own reads. Only the items that the rounds will read are filled, so Redis's memory is for those and not for the
 // whole graph. Local tiers start with their part of that state for the 5,000 hottest nodes.
 //
-// Queries are all the statements sent, with BEGIN, COMMIT and a relay's own. Database reads are the queries for the
+// Queries are all the statements sent, with BEGIN, COMMIT and a relay's own until the outbox has drained, which is not
+// timed. Old rows are pruned later, and that is not counted. Database reads are the queries for the
 // graph's values. The hit ratio is the share of reads that made none, so a read that shares another's load is a hit.
 //
 // Every node, list and count has a version, and each contender's whole history goes to internal/testing/checker. A
 // read is stale if it began after a later write had returned to its caller. One that a local tier answered within 1 s
 // of another instance's write is counted apart, as excused. rueidisaside does not tell which answers are local, so
-// any of its reads can be excused.
+// any of its reads can be excused. Strict caches are held to the same rule; "make linear" holds them to theirs.
 //
 // A slow link is a proxy in this process, which takes CPU time from the contenders. It delays by more than it is asked
 // to, so each table gives the round trip that was measured. PostgreSQL does not sync to disk, so commits are cheaper

@@ -36,18 +36,31 @@ func decode[V any](data []byte) (value V, err error) {
 
 func openPlain(s setup) (*cache, error) {
 	client := redis.NewClient(&redis.Options{Addr: s.redisAddr, PoolSize: s.redisPool})
+	return plainOn(client, client, s), nil
+}
+
+func openPipelined(s setup) (*cache, error) {
+	owner := redis.NewClient(&redis.Options{Addr: s.redisAddr})
+	client, err := owner.AutoPipeline()
+	if err != nil {
+		return nil, errors.Join(err, owner.Close())
+	}
+	return plainOn(client, owner, s), nil
+}
+
+func plainOn(client redis.Cmdable, owner *redis.Client, s setup) *cache {
 	c := &cache{
 		node:  plainReader(client, nodeFamily, s.source.node),
 		list:  plainReader(client, listFamily, s.source.list),
 		count: plainReader(client, countFamily, s.source.count),
-		close: func() { client.Close() },
+		close: func() { owner.Close() },
 	}
 	return c.invalidatingAfterCommit(s.db, func(ctx context.Context, changed change) error {
 		return client.Del(ctx, changed.texts()...).Err()
-	}), nil
+	})
 }
 
-func plainReader[V any](client *redis.Client, f family, load loader[V]) reader[V] {
+func plainReader[V any](client redis.Cmdable, f family, load loader[V]) reader[V] {
 	var flights singleflight.Group
 	return func(ctx context.Context, k key) (V, bool, error) {
 		text := item{f, k}.text()

@@ -124,9 +124,9 @@ func (r *report) addComparison(c *comparison, pools []int) {
 func (r *report) addGrowth(all []*growth) {
 	r.growths = all
 	r.print("Hits as the graph grows", "Redis holds every node's row and one of its lists. A hit's cost is a round's time over its hits.",
-		[]string{"contender", "nodes", "a hit, µs", "an instance's live heap, MB", "Redis, MB"},
+		[]string{"contender", "nodes", "rounds with no load", "a hit, µs", "an instance's live heap, MB", "Redis, MB"},
 		lists.Map(all, func(g *growth) []string {
-			return []string{g.name, commas(g.nodes), figure("%.2f", 1e6*median(g.costs)), figure("%.2f", g.heap/1e6), megabytes(g.redisMemory)}
+			return []string{g.name, commas(g.nodes), commas(len(g.costs)), figure("%.2f", 1e6*median(g.costs)), figure("%.2f", g.heap/1e6), megabytes(g.redisMemory)}
 		}))
 }
 
@@ -137,6 +137,9 @@ func (r *report) chart() string {
 			note := commas(res.stale) + " stale"
 			if res.excused > 0 {
 				note += ", " + commas(res.excused) + " excused"
+			}
+			if res.failed > 0 {
+				note += ", " + commas(res.failed) + " failed"
 			}
 			return render.Bar{Name: res.name, Rate: median(res.rates), Note: "(" + note + ")", Ours: strings.HasPrefix(res.name, nameSeawall)}
 		})}

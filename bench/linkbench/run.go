@@ -172,6 +172,9 @@ func (e *entrant) playRound(at setting, round int, ops []operation) {
 	stopProfile := e.profile(round, fmt.Sprintf("%s-%d-%v-%d", e.name, at.nodes, at.roundTrip, at.mix))
 	before := e.readMeters(e.service)
 	outcomes, elapsed, err := e.service.play(e.t.Context(), instances*e.callers, ops)
+	if drain := e.service.caches[0].drain; drain != nil && err == nil {
+		err = drain(e.t.Context())
+	}
 	used := e.readMeters(e.service)
 	stopProfile()
 	e.must(e.name, err)

@@ -8,6 +8,7 @@ import (
 	"os"
 	"slices"
 	"strconv"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 
@@ -48,6 +49,7 @@ func (o seawallOptions) open(s setup) (*cache, error) {
 		close: in.close,
 	}
 	if o.outbox {
+		c.drain = in.drainOutbox
 		return c, nil
 	}
 	return c.invalidatingAfterCommit(s.db, func(ctx context.Context, changed change) error {
@@ -94,6 +96,15 @@ func (in *seawallInstance) startOutbox(db *database) (err error) {
 		_ = in.box.Run(ctx) // it logs its error
 	}))
 	return nil
+}
+
+func (in *seawallInstance) drainOutbox(ctx context.Context) error {
+	for {
+		if status, err := in.box.Status(ctx); err != nil || status.Backlog == 0 {
+			return err
+		}
+		time.Sleep(20 * time.Millisecond)
+	}
 }
 
 func newCache[K comparable, V any](

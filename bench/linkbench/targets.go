@@ -83,5 +83,5 @@ func (t *targets) addGrowth(all []*growth) {
 		}
 	}
 	t.add(where, fmt.Sprintf("the cost of a hit within %g×", hitCostBound), "%.2f×", cost, cost <= hitCostBound)
-	t.add(where, fmt.Sprintf("a flat live heap: within %g×", heapBound), "%.2f×", heap, heap <= heapBound)
+	t.add(where, fmt.Sprintf("a flat live heap: within %g×", heapBound), "%.2f×", heap, heap > 0 && heap <= heapBound)
 }
