@@ -26,7 +26,7 @@ const (
 	// calm is long enough for the local tiers to be held to a recovery before the next fault.
 	calm = 1500 * time.Millisecond
 	// maxHeapGrowth leaves room for the drivers' pools, and is under a byte for each call that a process makes in a full run.
-	maxHeapGrowth = 3 << 20
+	maxHeapGrowth = 2 << 20
 	// A count of goroutines may grow by what happens to be running, and by what starts on the first use of a Redis server.
 	passingGoroutines, goroutinesPerServer = 10, 10
 )

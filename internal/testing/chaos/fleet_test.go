@@ -31,7 +31,7 @@ const (
 
 const (
 	// recoveryLimit bounds every window that the checker excuses, from the end of the faults.
-	recoveryLimit = 30 * time.Second
+	recoveryLimit = 15 * time.Second
 	slowRecovery  = 3 * time.Second
 	recoveryPoll  = 50 * time.Millisecond
 )
