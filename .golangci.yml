@@ -34,7 +34,7 @@ linters:
           list-mode: lax
           files: ["${config-path}/internal/base/**", "${config-path}/internal/entry/**", "${config-path}/internal/keytext/**", "${config-path}/internal/value/**", "${config-path}/internal/rediskeys/**", "!$test"]
           deny: [{ pkg: github.com/seawall-go/seawall, desc: this is the lowest layer }]
-          allow: [github.com/seawall-go/seawall/internal/base/lists]
+          allow: [github.com/seawall-go/seawall/internal/base/lists, github.com/seawall-go/seawall/internal/base/mono]
         stores:
           list-mode: lax
           files: ["${config-path}/internal/store/**", "${config-path}/internal/memstore/**", "${config-path}/internal/local/**", "!$test"]

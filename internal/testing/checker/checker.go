@@ -38,6 +38,7 @@ const (
 	UnconfirmedCopy Limit = "a local copy flagged stale, with the store down"
 	RolledBack      Limit = "a rollback, until the relay's replay"
 	MarkerLost      Limit = "a marker lost while the replica was behind"
+	MarkerLostLate  Limit = "a dependency's marker lost before the load that named it had looked"
 	NoFloor         Limit = "a replica's answer that no floor could judge"
 	Stalled         Limit = "a deadline that passed in a stopped process"
 	AheadOfDatabase Limit = "a strict read of a commit that a failover lost, until the relay's clear"

@@ -46,6 +46,7 @@ func loaded(s *scene)    { s.read.Source = Origin }
 func fresh(s *scene)     { s.read.Source = Fresh }
 func own(s *scene)       { s.read.Process, s.write.Returned = 1, 19500*ms }
 func bounded(s *scene)   { s.write.Outbox, s.cache.MaxStaleness = true, 9900*ms }
+func lateLook(s *scene)  { s.cache.LateLook, s.write.Replicated = 2*sec, 11*sec }
 func flagged(s *scene)   { s.cache.StaleIfError, s.read.Stale, s.read.Bypassed = true, true, true }
 func replicas(s *scene)  { s.cache.Replicas, s.write.Replicated = true, 25*sec }
 func floorOnly(s *scene) { s.cache.FloorOnly = true }
@@ -124,6 +125,7 @@ func TestEachViolationIsCaught(t *testing.T) {
 			"an eviction without replicas":    {acked, evicted},
 			"an eviction after replication":   {acked, replicas, evicted, func(s *scene) { s.write.Replicated = 11 * sec }},
 			"evictions before the write":      {acked, replicas, evicting(Span{5 * sec, 8 * sec})},
+			"an eviction after a late look":   {acked, replicas, lateLook, evicting(Span{14 * sec, 15 * sec})},
 			"evictions after replication":     {acked, replicas, evicting(Span{12 * sec, 13 * sec}), func(s *scene) { s.write.Replicated = 11 * sec }},
 			"a write that is yet to be lost":  {acked, lost(23 * sec)},
 			"a restored row, written since":   {lost(16 * sec), rewritten},
@@ -204,6 +206,7 @@ func TestStatedLimitsAreExcusedAndCounted(t *testing.T) {
 		UnconfirmedCopy: {{acked, local, flagged}},
 		RolledBack:      {{acked, rollback, killed}, {bounded, rollback}},
 		MarkerLost:      {{acked, replicas, evicted}, {acked, replicas, floorOnly, cleared}, {acked, replicas, evicting(Span{8 * sec, 12 * sec})}},
+		MarkerLostLate:  {{acked, replicas, lateLook, evicted}},
 		AheadOfDatabase: {{strict, lost(16 * sec), readsLost}},
 		NoFloor:         {{acked, replicas, floorOnly, loaded, created, absent}, {acked, replicas, floorOnly, loaded, flagged}},
 		Stalled:         {{overdue, stall(2, 23*sec)}},

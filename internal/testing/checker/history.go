@@ -51,6 +51,9 @@ type Cache struct {
 	// Replicas says that Load reads a replica, and FloorOnly that there is no LoadPrimary beside it.
 	Replicas, FloorOnly bool
 	LoadTimeout         time.Duration
+	// LateLook is how long after its query begins a load may first look at a dependency's marker. It is zero unless
+	// the loader names or reads its dependencies.
+	LateLook time.Duration
 }
 
 // A Budget is the origin's limits in each process. A zero Rate is no limit.

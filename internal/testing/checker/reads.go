@@ -119,8 +119,10 @@ func (c *checker) excuse(r *Read, v *version, d debt) Limit {
 		return LocalLag
 	case local && byNotice && cache.StaleIfError && r.Stale && r.Bypassed:
 		return UnconfirmedCopy
-	case cache.Replicas && cache.MaxStaleness == 0 && c.markerLost(r, w, cache.FloorOnly):
+	case cache.Replicas && cache.MaxStaleness == 0 && c.markerLost(r, w, 0):
 		return MarkerLost
+	case cache.Replicas && cache.MaxStaleness == 0 && cache.LateLook > 0 && c.markerLost(r, w, cache.LateLook):
+		return MarkerLostLate
 	case c.rolledBack(r, w, d.promise, local):
 		return RolledBack
 	}
@@ -132,14 +134,15 @@ func unjudged(r *Read) bool {
 	return r.Source == Fresh || r.Source == Untold || r.Source == Origin && (r.Answer == Absent || r.Bypassed)
 }
 
-// markerLost reports whether the write's marker was removed before the replica had the write. A clear counts
-// only if byClear is set, because a cache that has LoadPrimary reads the primary after a clear.
-func (c *checker) markerLost(r *Read, w *Write, byClear bool) bool {
-	if behind := (Span{w.Began, min(w.Replicated, r.Ended)}); w.Replicated != 0 && slices.ContainsFunc(c.Evictions, behind.overlaps) {
-		return true
+// markerLost reports whether the write's marker was removed before the replica had the write, or within a time after
+// that. A clear counts only without LoadPrimary, because a cache that has one reads the primary after a clear.
+func (c *checker) markerLost(r *Read, w *Write, within time.Duration) bool {
+	if w.Replicated == 0 {
+		return false
 	}
-	return slices.ContainsFunc(c.LostMarkers, func(lost LostMarker) bool {
-		return (lost.Key == r.Key || byClear && lost.Key == AllKeys) && w.Began < lost.At && lost.At < min(w.Replicated, r.Ended)
+	needed, byClear := Span{w.Began, min(w.Replicated+within, r.Ended)}, c.Caches[r.Cache].FloorOnly
+	return slices.ContainsFunc(c.Evictions, needed.overlaps) || slices.ContainsFunc(c.LostMarkers, func(lost LostMarker) bool {
+		return (lost.Key == r.Key || byClear && lost.Key == AllKeys) && needed.Began < lost.At && lost.At < needed.Ended
 	})
 }
 

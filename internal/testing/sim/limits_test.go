@@ -14,6 +14,7 @@ var statedLimits = map[checker.Limit]string{
 	checker.LocalLag:        "within 1 s if their link fails",
 	checker.UnconfirmedCopy: "a local copy that is not known to be invalidated may answer",
 	checker.MarkerLost:      "both fail if the lag outlasts the marker",
+	checker.MarkerLostLate:  "Redis must not evict its marker before the load has ended",
 	checker.NoFloor:         "`Version` alone judges neither an absence, nor `GetFresh`, nor a read that bypasses the store",
 }
 

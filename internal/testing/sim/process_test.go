@@ -46,11 +46,15 @@ func (w *world) startProcess(id int) *process {
 	if w.plan.Dependence != independent {
 		p.makeDependent(&cfg)
 	}
+	var lateLook time.Duration
+	if w.plan.Dependence == namedLate || w.plan.Dependence == nested {
+		lateLook = cfg.LoadTimeout + storeTimeout
+	}
 	w.log.record(func(h *checker.History, _ checker.Time) {
 		p.profile = len(h.Caches)
 		h.Caches = append(h.Caches, checker.Cache{
 			Strict: cfg.Strict != nil, Local: cfg.Local != nil, StaleIfError: cfg.StaleIfError > 0, MaxStaleness: cfg.MaxStaleness, LoadTimeout: cfg.LoadTimeout,
-			Replicas: w.plan.Replication != noReplica, FloorOnly: w.plan.Replication == floorOnly,
+			Replicas: w.plan.Replication != noReplica, FloorOnly: w.plan.Replication == floorOnly, LateLook: lateLook,
 		})
 	})
 	if p.cache, err = seawall.New(cfg); err != nil {

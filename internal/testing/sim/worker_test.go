@@ -107,6 +107,9 @@ func share(t *testing.T, whole job, batchSize int) *result {
 				if err != nil {
 					return err
 				}
+				for _, f := range own.Failures {
+					t.Log(f.Run.replay()) // at once, since a long run may have far to go
+				}
 				mu.Lock()
 				if total.add(own); total.Runs/progressEvery > (total.Runs-own.Runs)/progressEvery {
 					t.Logf("%d of %d runs are done, and %d have failed", total.Runs, len(whole.Runs), len(total.Failures))
