@@ -126,8 +126,9 @@ func (b *loadBatch) Ring() {
 	b.renewal.stopping = make(chan struct{})
 	go func() {
 		for due := b.renewal.due; ; {
+			// A timer that is due at once can crash Go's race detector under testing/synctest.
 			select {
-			case <-time.After(due.Sub(mono.Now())):
+			case <-time.After(max(due.Sub(mono.Now()), 1)):
 			case <-b.renewal.stopping:
 				return
 			}

@@ -172,6 +172,9 @@ func (l *keyLog) note(cmds ...redis.Cmder) {
 	defer l.mu.Unlock()
 	for _, cmd := range cmds {
 		for _, arg := range cmd.Args() {
+			if text, ok := arg.(*string); ok { // as redisstore passes a batch's keys
+				arg = *text
+			}
 			if key, ok := arg.(string); ok && strings.HasPrefix(key, l.prefix) {
 				l.seen[key] = true
 			}
