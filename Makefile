@@ -16,14 +16,21 @@ in-modules = status=0; for module in $(MODULES); do (cd $$module && $(1)) || sta
 RELEASE := e00581a
 RELEASE_DIR := .tools/release-$(RELEASE)
 
-.PHONY: quick test lint servers compat bench linkbench fuzz simulate soak chaos linear
+.PHONY: quick test test-rigs lint servers compat bench linkbench fuzz simulate soak chaos linear
 
 # For the edit loop: the cache, its stores and the simulation, without the race detector or an SQL server.
 quick: servers
 	go test . ./codec ./seawalltest ./redisstore ./internal/testing/sim $$(go list ./internal/... | grep -v /internal/testing/)
 
+# The longest packages go first. They spend much of their time waiting for servers, so three share two cores.
 test: servers
-	$(call in-modules,go test -race ./...)
+	go test -race -p 3 ./outbox ./cmd/seawall . ./cdc ./redisstore ./...
+	cd outbox/gormtest && go test -race ./...
+	cd bench && go test -race ./manual
+
+# The tests of the benchmarks themselves, and of the simulation's replay, which builds a Go runtime of its own.
+test-rigs: servers
+	cd bench && go test -race $$(go list ./... | grep -v /manual)
 	SEAWALL_SIM_SEEDS=40 scripts/simulate -run ReplaysExactly
 
 servers:

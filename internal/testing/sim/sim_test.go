@@ -88,7 +88,7 @@ func reportFailures(t *testing.T, total *result) {
 
 func skipUnlessPinned(t *testing.T) {
 	if !pinned {
-		t.Skip(`only the runtime of scripts/simulate replays exactly; "make test" runs this test on it`)
+		t.Skip(`only the runtime of scripts/simulate replays exactly; "make test-rigs" runs this test on it`)
 	}
 }
 
