@@ -24,12 +24,13 @@ quick: servers
 
 # The longest packages go first. They spend much of their time waiting for servers, so three share two cores.
 test: servers
-	go test -race -p 3 ./outbox ./cmd/seawall . ./cdc ./redisstore ./...
+	go test -race -p 3 ./outbox ./cmd/seawall . ./cdc ./redisstore $$(go list ./... | grep -v /testing/linear)
 	cd outbox/gormtest && go test -race ./...
 	cd bench && go test -race ./manual
 
-# The tests of the benchmarks themselves, and of the simulation's replay, which builds a Go runtime of its own.
+# What "make test" has no time for: Porcupine's short run, the benchmarks' own tests, and the simulation's replay.
 test-rigs: servers
+	go test -race ./internal/testing/linear
 	cd bench && go test -race $$(go list ./... | grep -v /manual)
 	SEAWALL_SIM_SEEDS=40 scripts/simulate -run ReplaysExactly
 
