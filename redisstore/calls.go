@@ -7,7 +7,6 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/seawall-go/seawall/internal/base/lists"
-	"github.com/seawall-go/seawall/internal/rediskeys"
 	"github.com/seawall-go/seawall/internal/store"
 )
 
@@ -78,7 +77,7 @@ func (n *node) commandFor(ctx context.Context, c call, requests []request) *redi
 	b, first := n.backend, requests[c[0]]
 	operands := make([]any, 0, 2*len(c)+4)
 	if first.script.onFilter() {
-		operands = append(operands, operandsOf(rediskeys.FilterParts(first.key))...)
+		operands = append(operands, filterKeys(first.key)...)
 	} else {
 		operands = append(operands, first.key) // as a string, which the cluster client routes by
 		for _, i := range c[1:] {
