@@ -1,4 +1,4 @@
-# Every directory with a go.mod is a module, and each target covers them all.
+# Every directory with a go.mod is a module. "make lint" finds them; the test targets name theirs.
 MODULES := $(sort $(dir $(shell find . -name '.?*' -prune -o -name go.mod -print)))
 
 # 1 fails a test that lacks Redis or a database; "all" also one that lacks any
