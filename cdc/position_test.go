@@ -111,8 +111,15 @@ func TestConsumerThatCannotReachTheStoreGivesWay(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, pg, pg.private(t).NewDatabase(t))
 	proxy, stuck := f.proxiedStore()
+	// The link fails at the worst moment: no request gets through after the first watermark.
+	proxy.Intercept(func(_ context.Context, chunk faultproxy.Chunk) faultproxy.Verdict {
+		if !chunk.Reply && f.watermark(f.store).Valid {
+			return faultproxy.Disconnect
+		}
+		return faultproxy.Forward
+	})
 	first := f.run(f.consumer(f.log(), cdc.Config{Store: stuck}))
-	f.catchUp()
+	testserver.Eventually(t, "the first watermark", func() bool { return f.watermark(f.store).Valid })
 	proxy.Cut()
 	f.sql("DELETE FROM items WHERE id = 1")
 	if s := f.start().Stats(); s.Relayed != 1 || s.Clears > 0 {

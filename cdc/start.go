@@ -61,7 +61,7 @@ func (f *follower) start(ctx context.Context) error {
 			return err
 		}
 	}
-	paired := slices.ContainsFunc(survey.Checkpoints, func(c store.Checkpoint) bool { return c.Position == f.state.Pairing })
+	paired := f.state.Pairing != 0 && slices.ContainsFunc(survey.Checkpoints, func(c store.Checkpoint) bool { return c.Position == f.state.Pairing })
 	switch {
 	case f.state.Epoch == "":
 		at, err := f.session.Begin(ctx)
@@ -83,15 +83,25 @@ func (f *follower) start(ctx context.Context) error {
 			return err
 		}
 	}
-	if !paired || f.state.Pairing == 0 {
+	if !paired {
 		f.state.Pairing = 1 + rand.Int64N(math.MaxInt64)
 	}
 	f.state.History, f.state.Mappings = survey.History, digests
 	if err := f.save(ctx); err != nil {
 		return err
 	}
+	if !paired && !f.isCopy(survey) {
+		f.pair(ctx)
+	}
 	f.relay.Report(ctx, relay.AlertLostPosition, nil)
 	return nil
+}
+
+// pair gives the store its record of the state, without a watermark. The first watermark may wait behind a long
+// backlog, and a consumer that took over meanwhile would clear the caches again.
+func (f *follower) pair(ctx context.Context) {
+	// Every watermark leaves the same record, and so makes up for a failure.
+	_ = f.hub.Publish(ctx, f.cfg.Source, store.Publication{Database: f.identity, History: f.state.History, Position: f.state.Pairing})
 }
 
 func (f *follower) losePosition(ctx context.Context, cause error) {

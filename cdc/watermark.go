@@ -108,6 +108,9 @@ func (f *follower) accept(ctx context.Context, n note) error {
 		}
 		f.state.History, f.unsaved = n.history, true
 		f.waiting.Reset()
+		if !n.copied {
+			f.pair(ctx)
+		}
 	}
 	f.waiting.Add(n.end, n)
 	return nil
