@@ -33,13 +33,15 @@ func TestRestartBeforeTheFirstWatermarkCostsNoSecondClear(t *testing.T) {
 					return err == nil && survey.Checkpoints[0].Position != 0
 				})
 			}
-			first := f.run(f.consumer(changelog.Seal(backloggedLog{changelog.Of(f.log())}), cdc.Config{}))
+			log := &watchedLog{Driver: backloggedLog{changelog.Of(f.log())}}
+			first := f.run(f.consumer(changelog.Seal(log), cdc.Config{}))
 			awaitCheckpoint()
 			if clears == 2 {
 				f.redis.Kill()
 				f.redis.Start()
 				awaitCheckpoint()
 			}
+			log.stopSaves() // as if it were killed
 			first.stop()
 			if s, mark := first.Stats(), f.watermark(f.store); s.Clears != clears || s.Publications > 0 || mark.Valid {
 				t.Fatalf("the first consumer has %+v, and the watermark is %+v", s, mark)

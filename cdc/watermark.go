@@ -106,8 +106,11 @@ func (f *follower) accept(ctx context.Context, n note) error {
 		if err := f.clear(ctx, f.plan.caches, "the store's history changed"); err != nil {
 			return err
 		}
-		f.state.History, f.unsaved = n.history, true
+		f.state.History = n.history
 		f.waiting.Reset()
+		if err := f.save(ctx); err != nil {
+			return err
+		}
 		if !n.copied {
 			f.pair(ctx)
 		}
