@@ -129,6 +129,8 @@ func TestRunningRelayNoticesARollback(t *testing.T) {
 		f.want(1, 2)
 		f.want(2, 2)
 		_ = f.awaitAlert(outbox.AlertRollback, false)
+		// The watermark follows the rows' marks, which come before the count.
+		testserver.Eventually(t, "the replay to be counted", func() bool { return f.box.Stats().Replayed >= 2 })
 		stats := f.box.Stats()
 		equal(t, "rollbacks, replayed rows and clears", [3]uint64{stats.Rollbacks, stats.Replayed, stats.Clears}, [3]uint64{1, 2, 0})
 		equal(t, "alerts", f.alerts.count(outbox.AlertRollback), 2)
