@@ -82,9 +82,24 @@ func TestFixesGiveAUserEnoughRights(t *testing.T) {
 		if fixes != 3 {
 			t.Errorf("there were %d fixes, want those for the log, the position and the table", fixes)
 		}
+		owner := f.consumer(f.log(), cdc.Config{})
 		f.db.DSN = dsn
-		f.start()
+		consumer := f.start()
 		f.expect("DELETE FROM items WHERE id = 1", "item:1")
+		if f.engine != pg.name {
+			return
+		}
+
+		// Those rights are not enough to retire, and the error says how to finish.
+		consumer.stop()
+		testserver.Eventually(t, "the advice to retire as the owner", func() bool {
+			err := consumer.Retire(t.Context())
+			return err != nil && strings.Contains(err.Error(), "the slot is dropped; to finish, retire again as the owner")
+		})
+		testserver.Eventually(t, "the owner's Retire", func() bool { return owner.Retire(t.Context()) == nil })
+		if f.watermark(f.store).Exists {
+			t.Error("Retire left the watermark")
+		}
 	})
 }
 

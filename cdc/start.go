@@ -64,6 +64,7 @@ func (f *follower) start(ctx context.Context) error {
 	paired := f.state.Pairing != 0 && slices.ContainsFunc(survey.Checkpoints, func(c store.Checkpoint) bool { return c.Position == f.state.Pairing })
 	switch {
 	case f.state.Epoch == "":
+		f.cfg.Logger.Info("seawall: the consumer begins at the end of the log; on PostgreSQL, that waits for every transaction that is writing now")
 		at, err := f.session.Begin(ctx)
 		if err != nil {
 			return err

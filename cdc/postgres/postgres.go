@@ -190,7 +190,11 @@ func (s *session) Remove(ctx context.Context) error {
 	if err := s.dropSlot(ctx); err != nil {
 		return err
 	}
-	return errors.Join(s.Exec(ctx, "DROP PUBLICATION IF EXISTS "+s.name), s.Exec(ctx, "DROP TABLE IF EXISTS "+s.name))
+	err := errors.Join(s.Exec(ctx, "DROP PUBLICATION IF EXISTS "+s.name), s.Exec(ctx, "DROP TABLE IF EXISTS "+s.name))
+	if hasCode(err, insufficientPrivilege) {
+		return fmt.Errorf("cdc: the slot is dropped; to finish, retire again as the owner of the publication and the table: %w", err)
+	}
+	return err
 }
 
 func (s *session) user() string { return pgx.Identifier{s.cfg.User}.Sanitize() }

@@ -44,6 +44,10 @@ func TestCDCDeliversAndRetires(t *testing.T) {
 			wantText(t, a.run(exitFailure, "cdc retire --yes", withDB...), "still active")
 			consumer.Signal(syscall.SIGTERM)
 			must(t, consumer.Wait())
+			if name == "postgres" { // where the outbox's command would leave the slot behind
+				testserver.Eventually(t, "the watermark to be too old", func() bool { return a.try("doctor") == exitFailure })
+				wantText(t, a.run(exitFailure, "doctor"), "run `seawall cdc retire --source default`")
+			}
 
 			wantText(t, a.run(exitOK, "cdc rebind --yes", mapped...), "freed")
 			a.read(2, "1", "2")

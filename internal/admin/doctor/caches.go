@@ -44,7 +44,6 @@ func checkWatermarks(ctx context.Context, d *diagnosis) {
 		t := d.on("watermark", source)
 		mark, err := d.admin.Watermark(ctx, source, "")
 		d.relayed = d.relayed || mark.Exists
-		retire := fmt.Sprintf(" If it is gone for good, run `seawall outbox retire --source %s`.", source)
 		switch {
 		case err != nil:
 			t.fail(fixRedisFirst, "it can't be read: %v", err)
@@ -56,15 +55,25 @@ func checkWatermarks(ctx context.Context, d *diagnosis) {
 		case !mark.Exists:
 			t.skip("None is needed without the outbox, CDC and MaxStaleness. With them, start the relay with this prefix and source.", "no relay has published")
 		case !mark.Valid:
-			t.fail(startRelay+retire, "Redis has restarted or failed over, or lacks a primary, and no relay has repaired it: invalidated values may be back")
+			t.fail(d.startOrRetire(ctx, source), "no relay has caught up since the source was new, or since Redis restarted, failed over or lost a primary: "+
+				"until one has, invalidated values may be back")
 		case mark.Age >= MaxWatermarkAge:
-			t.fail(startRelay+retire, "%s old: the relay is stopped or behind, so filters are off and caches past their MaxStaleness read the database",
+			t.fail(d.startOrRetire(ctx, source), "%s old: the relay is stopped or behind, so filters are off and caches past their MaxStaleness read the database",
 				words.Duration(mark.Age))
 		default:
 			t.ok("%s old", words.Duration(mark.Age))
 			d.checkHeldBack(ctx, t, source)
 		}
 	}
+}
+
+// startOrRetire names the command for the source's kind of relay. The outbox's would leave CDC's slot to fill the disk.
+func (d *diagnosis) startOrRetire(ctx context.Context, source string) string {
+	kind := "outbox"
+	if survey, _ := d.admin.Survey(ctx, source); boundToCDC(survey) { // one that fails on a primary still has the binding
+		kind = "cdc"
+	}
+	return fmt.Sprintf("%s If it is gone for good, run `seawall %s retire --source %s`.", startRelay, kind, source)
 }
 
 // checkHeldBack finds the caches whose own watermark lags behind a healthy source's.

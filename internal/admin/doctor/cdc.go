@@ -9,13 +9,17 @@ import (
 	"github.com/seawall-go/seawall/internal/store"
 )
 
+func boundToCDC(survey store.Survey) bool {
+	return strings.HasPrefix(survey.Database, changelog.IDPrefix)
+}
+
 func checkCDC(ctx context.Context, d *diagnosis) {
 	d.usesCDC = d.WantCDC || len(d.CDC.Mappings) > 0
 	var survey store.Survey
 	if d.admin != nil {
 		survey, _ = d.admin.Survey(ctx, d.Source) // checkWatermarks has reported a failure
 	}
-	servedByCDC := strings.HasPrefix(survey.Database, changelog.IDPrefix)
+	servedByCDC := boundToCDC(survey)
 	if d.usesCDC = d.usesCDC || servedByCDC; !d.usesCDC {
 		return
 	}
