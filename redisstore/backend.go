@@ -68,7 +68,7 @@ func startBackend(rdb redis.UniversalClient, cfg Config) (*backend, error) {
 		b.cluster = rdb.(*redis.ClusterClient)
 		b.workers.Go(b.followTopology)
 	}
-	b.awaitView(func(v *view) bool { return v.probed })
+	b.awaitView(2*b.cfg.Timeout, func(v *view) bool { return v.probed })
 	if b.single != nil && errors.Is(b.single.failure(), errReplica) {
 		b.Close()
 		return nil, errReplica
@@ -77,8 +77,8 @@ func startBackend(rdb redis.UniversalClient, cfg Config) (*backend, error) {
 }
 
 // awaitView gives a server that is up the time to be seen, so that the first reads use it.
-func (b *backend) awaitView(ready func(*view) bool) {
-	for deadline := mono.Now().Add(2 * b.cfg.Timeout); !ready(b.view.Load()) && mono.Now() < deadline; {
+func (b *backend) awaitView(most time.Duration, ready func(*view) bool) {
+	for deadline := mono.Now().Add(most); !ready(b.view.Load()) && mono.Now() < deadline; {
 		time.Sleep(time.Millisecond)
 	}
 }

@@ -36,13 +36,16 @@ func (b *backend) Listen(l store.Listener) {
 	b.refreshView()
 }
 
-func (b *backend) Follow() {
+func (b *backend) Follow() { b.follow(2 * b.cfg.Timeout) }
+
+// follow has the links subscribe to invalidations, and waits a while for them.
+func (b *backend) follow(wait time.Duration) {
 	if !b.following.Swap(true) {
 		for n := range b.view.Load().histories {
 			async.Nudge(n.relink)
 		}
 	}
-	b.awaitView(func(v *view) bool { return v.heard != 0 || !v.available || v.deaf != nil })
+	b.awaitView(wait, func(v *view) bool { return v.heard != 0 || !v.available || v.deaf != nil })
 }
 
 // listen keeps a link open to the node. Every primary has one, because Cluster's bus can drop a

@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"strings"
+	"time"
 	"unsafe"
 
 	"github.com/seawall-go/seawall/internal/base/async"
@@ -101,18 +102,24 @@ func (b *backend) collectWitnesses(ctx context.Context, requests []store.Witness
 	return answers
 }
 
-// CatchUp pings every link, since a slot may have moved.
+// CatchUp pings every link, since a slot may have moved. Its caller holds a loaded value and has just heard from the
+// server, so it soon gives up on a link that is silent: that costs one more load, where waiting would fail reads.
 func (b *backend) CatchUp(ctx context.Context) bool {
-	asked := mono.Now()
+	asked, v := mono.Now(), b.view.Load()
+	var farthest time.Duration
+	for n := range v.histories {
+		farthest = max(farthest, time.Duration(n.pace.roundTrip.Load()))
+	}
+	patience := b.cfg.Timeout/5 + 2*farthest
 	if !b.following.Load() {
-		b.Follow()
+		b.follow(patience)
 		return false
 	}
-	v := b.view.Load()
 	for n := range v.histories {
 		async.Nudge(n.ping)
 	}
-	ctx, cancel := context.WithTimeout(ctx, b.cfg.Timeout+b.RoundTrip())
+	owed := min(asked, v.ponged.Add(pingInterval)) // an earlier ping may be unanswered already
+	ctx, cancel := context.WithTimeout(ctx, owed.Add(patience).Sub(asked))
 	defer cancel()
 	for v.ponged <= asked {
 		if v.ponged == 0 || !v.available {
