@@ -118,8 +118,10 @@ func (b *backend) CatchUp(ctx context.Context) bool {
 	for n := range v.histories {
 		async.Nudge(n.ping)
 	}
-	owed := min(asked, v.ponged.Add(pingInterval)) // an earlier ping may be unanswered already
-	ctx, cancel := context.WithTimeout(ctx, owed.Add(patience).Sub(asked))
+	if asked.Sub(v.ponged) > pingInterval+b.cfg.Timeout+2*farthest {
+		return false // an earlier ping is overdue
+	}
+	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	for v.ponged <= asked {
 		if v.ponged == 0 || !v.available {
@@ -129,7 +131,7 @@ func (b *backend) CatchUp(ctx context.Context) bool {
 		case <-v.replaced:
 			v = b.view.Load()
 		case <-ctx.Done():
-			return false
+			return b.view.Load().ponged > asked // after a pause of the process, both may be ready
 		}
 	}
 	return true
