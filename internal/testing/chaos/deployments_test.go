@@ -42,6 +42,9 @@ func sentinel(t *testing.T) deployment {
 // A handover and a slot's move lose nothing, so nothing is excused for them.
 func cluster(t *testing.T) deployment {
 	c := testserver.Cluster(t, 1)
+	// Primaries vote about the same one only once in twice cluster-node-timeout, and a handover needs their votes.
+	const betweenVotes = 31 * time.Second
+	handedOver := map[*testserver.RedisServer]time.Time{}
 	return deployment{
 		address: address{Addrs: c.Addrs()}, nodes: c.Nodes,
 		faults: []fault{
@@ -51,9 +54,13 @@ func cluster(t *testing.T) deployment {
 			}},
 			{"hand a primary's slots over", redisServers, func(f *fleet) checker.Span {
 				primary := f.anyPrimary()
+				if time.Since(handedOver[primary]) < betweenVotes {
+					return checker.Span{}
+				}
 				f.awaitReplica(primary)
 				began := f.now()
 				c.Failover(primary)
+				handedOver[primary] = time.Now()
 				return f.since(began)
 			}},
 			{"move hot slots", redisServers, func(f *fleet) checker.Span {
