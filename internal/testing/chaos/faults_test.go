@@ -152,8 +152,11 @@ func (f *fleet) slowLinks() checker.Span {
 		f.noteOutage(f.workers[proxied].process, f.since(began))
 	}
 	set(slowRoundTrip, slowBitsPerSecond)
-	defer set(0, 0)
-	return f.hold(3 * faultLength / 2)
+	harm := f.hold(3 * faultLength / 2)
+	set(0, 0)
+	slow := checker.SlowLink{Stall: checker.Stall{Process: f.workers[proxied].process, Span: harm}, RoundTrip: slowRoundTrip}
+	f.locked(func() { f.history.Hindrances.SlowLinks = append(f.history.Hindrances.SlowLinks, slow) })
+	return harm
 }
 
 func (f *fleet) stopRedis() checker.Span {

@@ -22,6 +22,7 @@ const (
 	BudgetFull  Cause = "out of time, while the budget was full"
 	OthersLease Cause = "out of time, behind the lease of a slow load, or of a process that was stopped, cut off or dead"
 	SilentStore Cause = "out of time, within the store's Timeout of its falling silent"
+	RoundTrips  Cause = "out of time, in the round trips of a miss on a slow link"
 	Stopped     Cause = "out of time, while its process was not running"
 )
 
@@ -29,6 +30,8 @@ const (
 	// ownWork is the most of a read's time that may go unexplained, and never over half of it. It covers round trips and
 	// pauses that were too short to be recorded.
 	ownWork = 200 * time.Millisecond
+	// missTrips is the most round trips to the store that a miss waits for.
+	missTrips = 7
 	// degrading is how long before its deadline a read under StaleIfError gives its load up.
 	degrading = 100 * time.Millisecond
 	// lasting is how far back the overload that sheds a read must show.
@@ -132,10 +135,16 @@ func (c *checker) delay(r *Read, e *evidence, stored bool) (_ Cause, lack string
 			most = cause
 		}
 	}
-	if rest := life.length() - explained.length(); rest > min(ownWork, life.length()/2) {
-		return "", fmt.Sprintf("%v of it are unexplained, outside %v; the store had its entry: %t", rest, explained, stored)
+	rest := life.length() - explained.length()
+	if rest <= min(ownWork, life.length()/2) {
+		return most, ""
 	}
-	return most, ""
+	if !stored && slices.ContainsFunc(c.Hindrances.SlowLinks, func(l SlowLink) bool {
+		return l.Process == r.Process && l.overlaps(life) && rest <= missTrips*l.RoundTrip
+	}) {
+		return RoundTrips, ""
+	}
+	return "", fmt.Sprintf("%v of it are unexplained, outside %v; the store had its entry: %t", rest, explained, stored)
 }
 
 // refusal returns when the origin can first have failed a read, which then has only the store to wait for.

@@ -40,6 +40,10 @@ func silence(process int, span Span) step {
 	return func(s *scene) { s.Hindrances.Silences = append(s.Hindrances.Silences, Stall{process, span}) }
 }
 
+func slowLink(process int, span Span, roundTrip Time) step {
+	return func(s *scene) { s.Hindrances.SlowLinks = []SlowLink{{Stall{process, span}, roundTrip}} }
+}
+
 // stutters stalls the reader's process briefly, every 100 ms.
 func stutters(s *scene) {
 	for at := whole.Began; at < whole.Ended; at += 100 * ms {
@@ -105,6 +109,7 @@ func TestFailedReadsAreCountedByCause(t *testing.T) {
 			"a holder cut off": {timedOut, waited, silence(1, whole)},
 		},
 		SilentStore: {"a deadline under the timeout": {timedOut, brief, silence(2, whole)}},
+		RoundTrips:  {"seven of them": {timedOut, brief, slowLink(2, whole, 30*ms)}},
 		BothDown: {
 			"after a failed load": {timedOut, broken, silence(2, Span{19 * sec, 22 * sec})},
 			"after an overload":   {timedOut, full(Span{19 * sec, 20 * sec}), silence(2, Span{19 * sec, 22 * sec})},
@@ -128,6 +133,10 @@ func TestFailedReadWithoutACauseIsCaught(t *testing.T) {
 		"the store had long been down":       {timedOut, brief, silence(2, Span{19 * sec, 22 * sec})},
 		"the store was down for GetFresh":    {timedOut, brief, fresh, silence(2, whole)},
 		"another process's store was down":   {timedOut, brief, silence(1, whole)},
+		"more round trips than a miss has":   {timedOut, brief, slowLink(2, whole, 25*ms)},
+		"a slow link, with the entry cached": {timedOut, brief, slowLink(2, whole, 30*ms), cached},
+		"another process's slow link":        {timedOut, brief, slowLink(1, whole, 30*ms)},
+		"a link that was slow before":        {timedOut, brief, slowLink(2, Span{18 * sec, 19 * sec}, 30*ms)},
 		"an outage that no load met":         {queryFailed, outage(2, whole)},
 		"a failed load with no outage":       {queryFailed, loadOf(2, 0, 7, whole, true)},
 		"another process's outage":           {queryFailed, loadOf(2, 0, 7, whole, true), outage(1, whole)},

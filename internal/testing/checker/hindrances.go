@@ -16,6 +16,14 @@ type Hindrances struct {
 	Deaths   []Stall // from the process's last record until it had been killed
 	Waits    []Load  // for another load's lease
 	Nestings []Load  // the part of a load in which it read another cache, and lent its slot out
+
+	SlowLinks []SlowLink
+}
+
+// A SlowLink is a time in which a process had a long round trip to the store.
+type SlowLink struct {
+	Stall
+	RoundTrip time.Duration
 }
 
 const (
