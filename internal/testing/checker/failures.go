@@ -90,11 +90,14 @@ func (e *evidence) overloaded(process int, at Time) bool {
 
 // storeCouldAnswer reports whether the store was in reach, had the read's entry throughout, and was not to be bypassed.
 func (c *checker) storeCouldAnswer(r *Read, e *evidence) bool {
-	cache := &c.Caches[r.Cache]
 	// A batch does not say whether a key that failed was bypassed.
-	bypassed := r.Bypassed || r.Batch != nil && (cache.MaxStaleness > 0 || cache.Strict)
-	return r.Source != Fresh && !bypassed && !e.storeDown[r.Process].meets(r.Span) &&
-		slices.ContainsFunc(e.stored[entry{r.Cache, r.Key}], func(held Span) bool { return held.Began <= r.Began && r.Ended <= held.Ended })
+	if r.Source == Fresh || r.Bypassed || r.Batch != nil || e.storeDown[r.Process].meets(r.Span) {
+		return false
+	}
+	// A process takes the store's clock to be ahead by as much as a heartbeat's round trip, so for one an entry can
+	// expire that much sooner than for another.
+	until := r.Ended + c.Hindrances.StoreTimeout
+	return slices.ContainsFunc(e.stored[entry{r.Cache, r.Key}], func(held Span) bool { return held.Began <= r.Began && until <= held.Ended })
 }
 
 // flights returns those of all the keys of the read's call.

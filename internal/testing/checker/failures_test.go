@@ -82,6 +82,17 @@ func hits(before, after Time) step {
 
 var cached = hits(12*sec, 12*sec)
 
+// lastHit moves the later of those hits.
+func lastHit(at Time) step {
+	return func(s *scene) {
+		for i := range s.others {
+			if hit := &s.others[i]; hit.Began > whole.Ended {
+				hit.Span, hit.Deadline = Span{at, at}, at
+			}
+		}
+	}
+}
+
 func TestFailedReadsAreCountedByCause(t *testing.T) {
 	for cause, scenes := range map[Cause]map[string][]step{
 		DatabaseDown: {
@@ -89,6 +100,8 @@ func TestFailedReadsAreCountedByCause(t *testing.T) {
 			"between two fills":              {queryFailed, broken, hits(12*sec, 22*sec)},
 			"cached, with the store down":    {queryFailed, broken, cached, silence(2, whole)},
 			"cached, and bypassed":           {queryFailed, broken, cached, func(s *scene) { s.read.Bypassed = true }},
+			"cached, in a batch":             {queryFailed, broken, cached, func(s *scene) { s.read.Batch = &Batch{[]int{7}} }},
+			"cached, and about to expire":    {queryFailed, broken, cached, lastHit(21100 * ms)},
 			"cached, for GetFresh":           {queryFailed, broken, cached, fresh},
 			"cached on each side of a crash": {queryFailed, broken, cached, rollback},
 		},
@@ -144,6 +157,7 @@ func TestFailedReadWithoutACauseIsCaught(t *testing.T) {
 		"a load that failed long before":     {queryFailed, loadOf(2, 0, 7, Span{18 * sec, 19 * sec}, true), outage(2, Span{0, 21 * sec})},
 		"an outage, with the entry cached":   {queryFailed, broken, cached},
 		"a slow load, with the entry cached": {timedOut, loadOf(2, 0, 7, whole, false), cached},
+		"an outage, with it cached a while":  {queryFailed, broken, cached, lastHit(21300 * ms)},
 		"a full budget, with it cached":      {shed, full(whole), cached},
 		"a failed load, with the store up":   {timedOut, broken},
 		"a load cut short":                   {fails(LoadTimedOut), loadOf(2, 0, 7, Span{20 * sec, 20100 * ms}, true)},
