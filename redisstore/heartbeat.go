@@ -158,8 +158,7 @@ func (p *pulse) ask() (found beat, err error) {
 	found.answered = mono.Now()
 	p.pace.noteBeat(found.answered.Sub(found.sent))
 	p.clockOffset.Store(int64(found.clock) - int64(found.sent))
-	p.checkUnannounced(ctx)
-	return found, nil
+	return found, p.checkUnannounced(ctx)
 }
 
 // look asks a server that shows its own history.
@@ -236,15 +235,23 @@ func (b *beat) leastClock() time.Duration { return b.clock - 2*clockGrain + mono
 var errUnannounced = errors.New("a process that invalidates may not PUBLISH")
 
 // checkUnannounced drops all local copies if some process has invalidated without being able to say what.
-func (p *pulse) checkUnannounced(ctx context.Context) {
+// It fails if it gets no answer: the server has then stalled since the heartbeat's first request.
+func (p *pulse) checkUnannounced(ctx context.Context) error {
 	key := p.backend.keys.Unannounced()
 	if owner, _ := p.backend.route(key); !p.backend.following.Load() || owner != p.node {
-		return
+		return nil
 	}
 	cmd := redis.NewStringCmd(ctx, "get", key)
 	p.send(ctx, cmd)
-	if err := cmd.Err(); err != nil && !errors.Is(err, redis.Nil) || cmd.Val() == p.unannounced {
-		return
+	switch err := cmd.Err(); {
+	case err == nil, errors.Is(err, redis.Nil):
+	case unanswered(storeError(err)):
+		return err
+	default:
+		return nil
+	}
+	if cmd.Val() == p.unannounced {
+		return nil
 	}
 	if cmd.Val() != "" {
 		p.backend.dropAll()
@@ -253,4 +260,5 @@ func (p *pulse) checkUnannounced(ctx context.Context) {
 		p.backend.cfg.Logger.Warn("seawall: the local tier is emptied at each invalidation; give every user the rules that `seawall acl` prints", "error", errUnannounced)
 	}
 	p.unannounced = cmd.Val()
+	return nil
 }

@@ -248,6 +248,15 @@ func TestAFullServerGoesOnServingAndInvalidating(t *testing.T) {
 			r.Build()
 			r.Floor("loading", 7)
 			loading, paused, build := r.Lease("loading"), r.Lease("paused"), r.Begin()
+			r.Fill("refreshed", "released")
+			leaseBeside := func(key string) entry.LeaseID {
+				claim, old := storetest.NewClaim(key), r.Entry(key)
+				claim.Seen = old.FillID()
+				return r.Ask(claim, store.Granted).Lease.ID
+			}
+			beside := []store.Settlement{
+				storetest.NewFill("refreshed", leaseBeside("refreshed"), "new"), {Key: "released", Lease: leaseBeside("released"), Action: store.Release},
+			}
 			r.do("config", "set", "maxmemory", "1")
 
 			r.Is(r.Acquire(t.Context(), r.Cache, []store.Claim{storetest.NewClaim("miss")})[0].Err, store.ErrUnavailable)
@@ -255,6 +264,13 @@ func TestAFullServerGoesOnServingAndInvalidating(t *testing.T) {
 			r.Equal("the refusal names its cause", !refused.OK && strings.Contains(refused.Err.Error(), "OOM"), true)
 			left := r.Entry("loading")
 			r.Equal("what the refused fill leaves", []any{left.Kind(), left.Marker.Floor.N}, []any{entry.Marked, int64(7)})
+			// A lease beside an old value ends too, or its waiters would sit out the rest of it.
+			for _, s := range beside {
+				r.Settle(t.Context(), r.Cache, []store.Settlement{s})
+				r.Equal("the lease on "+s.Key, r.Entry(s.Key).Lease, entry.Lease{})
+				r.Filled(s.Key)
+				r.Equal("whether it expires", r.do("pttl", r.key(s.Key)).(int64) > 0, true)
+			}
 
 			for _, key := range []string{"created", "written", "paused"} {
 				r.Drop(key)
@@ -275,6 +291,26 @@ func TestAFullServerGoesOnServingAndInvalidating(t *testing.T) {
 			r.Build()
 		})
 	}
+}
+
+// A stall can begin between a heartbeat's two requests. If that heartbeat counted, it would close the breaker in mid-stall.
+func TestAHeartbeatThatIsHalfAnsweredIsMissed(t *testing.T) {
+	t.Parallel()
+	proxy := testserver.Proxy(t, testserver.Redis(t).Addr)
+	rdb := redis.NewClient(&redis.Options{Addr: proxy.Addr()})
+	t.Cleanup(func() { rdb.Close() })
+	r := open(t, rdb, Config{Timeout: brief})
+	r.Follow()
+	second := faultproxy.Text(r.keys.Unannounced())
+	answer := proxy.Intercept(func(_ context.Context, chunk faultproxy.Chunk) faultproxy.Verdict {
+		if !chunk.Reply && chunk.Matches(second) {
+			return faultproxy.Discard
+		}
+		return faultproxy.Forward
+	})
+	r.Eventually("the breaker to open", func() bool { return !r.Available() })
+	answer()
+	r.recovers()
 }
 
 func TestAPrimaryThatTurnsReadOnlyServesHitsAndFailsWrites(t *testing.T) {

@@ -39,7 +39,7 @@ local function settle(key, request)
   if e.awaited then
     woken[#woken + 1] = key
   end
-  local had_body, marker = e.body ~= nil, { marker_until = e.marker_until, floor = e.floor }
+  local had_body, kept = e.body ~= nil, { marker_until = e.marker_until, floor = e.floor }
   if action == FILL then
     e.head, e.body = head, filled_at .. string.sub(request, content_at)
     e.marker_until = keep_marker == 1 and e.marker_until or nil
@@ -50,9 +50,16 @@ local function settle(key, request)
   end
   e.lease = nil
   local refusal = put(key, e, ttl)
-  if refusal and not had_body and redis.pcall('DEL', key) == 1 then
-    -- A full server still takes a delete, which spares the waiters the rest of the lease.
-    put(key, marker)
+  if refusal then
+    -- A full server still takes a delete, and then the script's other writes. That spares the waiters the rest of the lease.
+    local left = redis.call('PTTL', key)
+    if had_body then
+      kept = parse(redis.call('GET', key))
+      kept.lease = nil
+    end
+    if redis.pcall('DEL', key) == 1 then
+      put(key, kept, left)
+    end
   end
   return refusal or (owned and '1' or '0')
 end
