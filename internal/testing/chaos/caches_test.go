@@ -40,7 +40,7 @@ type profile struct {
 var profiles = []profile{
 	{named, noJoin, checker.Cache{StaleIfError: true}},
 	{named, noJoin, checker.Cache{Local: true, StaleIfError: true, Replicas: true}},
-	{named, byRead, checker.Cache{Local: true}},
+	{named, byRead, checker.Cache{Local: true, Expires: true}}, // with the row that it has read
 	{strict, noJoin, checker.Cache{Strict: true}},
 	{strict, noJoin, checker.Cache{Local: true, MaxStaleness: time.Second}},
 	{triggered, noJoin, checker.Cache{MaxStaleness: time.Second, LoadTimeout: time.Second}},

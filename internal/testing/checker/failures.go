@@ -94,9 +94,12 @@ func (c *checker) storeCouldAnswer(r *Read, e *evidence) bool {
 	if r.Source == Fresh || r.Bypassed || r.Batch != nil || e.storeDown[r.Process].meets(r.Span) {
 		return false
 	}
-	// A process takes the store's clock to be ahead by as much as a heartbeat's round trip, so for one an entry can
-	// expire that much sooner than for another.
-	until := r.Ended + c.Hindrances.StoreTimeout
+	until := r.Ended
+	if c.Caches[r.Cache].Expires {
+		// A process takes the store's clock to be ahead by as much as a heartbeat's round trip, so for one an entry can
+		// expire that much sooner than for another.
+		until += c.Hindrances.StoreTimeout
+	}
 	return slices.ContainsFunc(e.stored[entry{r.Cache, r.Key}], func(held Span) bool { return held.Began <= r.Began && until <= held.Ended })
 }
 
@@ -142,7 +145,7 @@ func (c *checker) delay(r *Read, e *evidence, stored bool) (_ Cause, lack string
 	if rest <= min(ownWork, life.length()/2) {
 		return most, ""
 	}
-	if !stored && slices.ContainsFunc(c.Hindrances.SlowLinks, func(l SlowLink) bool {
+	if !stored && r.Source != Fresh && slices.ContainsFunc(c.Hindrances.SlowLinks, func(l SlowLink) bool {
 		return l.Process == r.Process && l.overlaps(life) && rest <= missTrips*l.RoundTrip
 	}) {
 		return RoundTrips, ""

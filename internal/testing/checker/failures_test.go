@@ -82,6 +82,8 @@ func hits(before, after Time) step {
 
 var cached = hits(12*sec, 12*sec)
 
+func expires(s *scene) { s.Caches[0].Expires = true }
+
 // lastHit moves the later of those hits.
 func lastHit(at Time) step {
 	return func(s *scene) {
@@ -101,7 +103,7 @@ func TestFailedReadsAreCountedByCause(t *testing.T) {
 			"cached, with the store down":    {queryFailed, broken, cached, silence(2, whole)},
 			"cached, and bypassed":           {queryFailed, broken, cached, func(s *scene) { s.read.Bypassed = true }},
 			"cached, in a batch":             {queryFailed, broken, cached, func(s *scene) { s.read.Batch = &Batch{[]int{7}} }},
-			"cached, and about to expire":    {queryFailed, broken, cached, lastHit(21100 * ms)},
+			"cached, and about to expire":    {queryFailed, broken, cached, expires, lastHit(21100 * ms)},
 			"cached, for GetFresh":           {queryFailed, broken, cached, fresh},
 			"cached on each side of a crash": {queryFailed, broken, cached, rollback},
 		},
@@ -157,7 +159,9 @@ func TestFailedReadWithoutACauseIsCaught(t *testing.T) {
 		"a load that failed long before":     {queryFailed, loadOf(2, 0, 7, Span{18 * sec, 19 * sec}, true), outage(2, Span{0, 21 * sec})},
 		"an outage, with the entry cached":   {queryFailed, broken, cached},
 		"a slow load, with the entry cached": {timedOut, loadOf(2, 0, 7, whole, false), cached},
-		"an outage, with it cached a while":  {queryFailed, broken, cached, lastHit(21300 * ms)},
+		"an outage, with it cached a while":  {queryFailed, broken, cached, expires, lastHit(21300 * ms)},
+		"an outage, and it never expires":    {queryFailed, broken, cached, lastHit(21100 * ms)},
+		"a slow link, for GetFresh":          {timedOut, brief, fresh, slowLink(2, whole, 30*ms)},
 		"a full budget, with it cached":      {shed, full(whole), cached},
 		"a failed load, with the store up":   {timedOut, broken},
 		"a load cut short":                   {fails(LoadTimedOut), loadOf(2, 0, 7, Span{20 * sec, 20100 * ms}, true)},

@@ -45,6 +45,7 @@ type History struct {
 
 // A Cache is what a cache's configuration means for the promises.
 type Cache struct {
+	Expires             bool // its entries can stop answering through age alone, within the history
 	Local, StaleIfError bool
 	Strict              bool
 	MaxStaleness        time.Duration
