@@ -81,7 +81,7 @@ func (p *pulse) next() time.Duration {
 	}
 	p.wasPrimary, p.gone, p.failures = true, false, 0
 	p.told.Store(&found)
-	p.breaker.answered.Store(mono.Now())
+	p.breaker.answered.Store(max(found.answered, p.breaker.answered.Load()))
 	// Those whom the breaker lets go must find the new history.
 	p.update(func(h *health) {
 		switch {
@@ -95,9 +95,9 @@ func (p *pulse) next() time.Duration {
 		h.beat = found
 		p.backend.keepTicks(found.shards)
 	})
-	p.recover()
+	p.recover(found.answered)
 	p.update(p.markProbed)
-	if !p.pace.measured() {
+	if !p.pace.measured() || p.failure() != nil {
 		return 0
 	}
 	return beatInterval
@@ -158,7 +158,8 @@ func (p *pulse) ask() (found beat, err error) {
 	found.answered = mono.Now()
 	p.pace.noteBeat(found.answered.Sub(found.sent))
 	p.clockOffset.Store(int64(found.clock) - int64(found.sent))
-	return found, p.checkUnannounced(ctx)
+	p.checkUnannounced(ctx)
+	return found, nil
 }
 
 // look asks a server that shows its own history.
@@ -235,23 +236,15 @@ func (b *beat) leastClock() time.Duration { return b.clock - 2*clockGrain + mono
 var errUnannounced = errors.New("a process that invalidates may not PUBLISH")
 
 // checkUnannounced drops all local copies if some process has invalidated without being able to say what.
-// It fails if it gets no answer: the server has then stalled since the heartbeat's first request.
-func (p *pulse) checkUnannounced(ctx context.Context) error {
+func (p *pulse) checkUnannounced(ctx context.Context) {
 	key := p.backend.keys.Unannounced()
 	if owner, _ := p.backend.route(key); !p.backend.following.Load() || owner != p.node {
-		return nil
+		return
 	}
 	cmd := redis.NewStringCmd(ctx, "get", key)
 	p.send(ctx, cmd)
-	switch err := cmd.Err(); {
-	case err == nil, errors.Is(err, redis.Nil):
-	case unanswered(storeError(err)):
-		return err
-	default:
-		return nil
-	}
-	if cmd.Val() == p.unannounced {
-		return nil
+	if err := cmd.Err(); err != nil && !errors.Is(err, redis.Nil) || cmd.Val() == p.unannounced {
+		return
 	}
 	if cmd.Val() != "" {
 		p.backend.dropAll()
@@ -260,5 +253,4 @@ func (p *pulse) checkUnannounced(ctx context.Context) error {
 		p.backend.cfg.Logger.Warn("seawall: the local tier is emptied at each invalidation; give every user the rules that `seawall acl` prints", "error", errUnannounced)
 	}
 	p.unannounced = cmd.Val()
-	return nil
 }

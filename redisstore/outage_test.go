@@ -293,23 +293,23 @@ func TestAFullServerGoesOnServingAndInvalidating(t *testing.T) {
 	}
 }
 
-// A stall can begin between a heartbeat's two requests. If that heartbeat counted, it would close the breaker in mid-stall.
-func TestAHeartbeatThatIsHalfAnsweredIsMissed(t *testing.T) {
+// A stall can begin between a heartbeat's two requests, and open the breaker before the second has ended.
+func TestAReplyFromBeforeAnOutageDoesNotEndIt(t *testing.T) {
 	t.Parallel()
 	proxy := testserver.Proxy(t, testserver.Redis(t).Addr)
 	rdb := redis.NewClient(&redis.Options{Addr: proxy.Addr()})
 	t.Cleanup(func() { rdb.Close() })
-	r := open(t, rdb, Config{Timeout: brief})
+	r := open(t, rdb, Config{})
 	r.Follow()
-	second := faultproxy.Text(r.keys.Unannounced())
-	answer := proxy.Intercept(func(_ context.Context, chunk faultproxy.Chunk) faultproxy.Verdict {
-		if !chunk.Reply && chunk.Matches(second) {
-			return faultproxy.Discard
-		}
-		return faultproxy.Forward
-	})
-	r.Eventually("the breaker to open", func() bool { return !r.Available() })
-	answer()
+	second := proxy.HoldRequest(faultproxy.Text(r.keys.Unannounced()))
+	<-second.Sprung()
+	outage := store.OutageOf(r.Backend.(*backend).single.trip(unavailable(errTimeout(brief))))
+
+	nextBeat := proxy.HoldRequest(faultproxy.Text("evalsha"))
+	second.Release()
+	<-nextBeat.Sprung()
+	r.Equal("whether the outage has ended", outage.HasEnded(), false)
+	nextBeat.Release()
 	r.recovers()
 }
 

@@ -53,7 +53,7 @@ local function settle(key, request)
   if refusal then
     -- A full server still takes a delete, and then the script's other writes. That spares the waiters the rest of the lease.
     local left = redis.call('PTTL', key)
-    if had_body then
+    if had_body and (action == FILL or action == RELEASE) then
       kept = parse(redis.call('GET', key))
       kept.lease = nil
     end
