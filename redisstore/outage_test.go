@@ -306,6 +306,7 @@ func TestAReplyFromBeforeAnOutageDoesNotEndIt(t *testing.T) {
 	outage := store.OutageOf(r.Backend.(*backend).single.trip(unavailable(errTimeout(brief))))
 
 	nextBeat := proxy.HoldRequest(faultproxy.Text("evalsha"))
+	defer nextBeat.Release()
 	second.Release()
 	<-nextBeat.Sprung()
 	r.Equal("whether the outage has ended", outage.HasEnded(), false)
