@@ -32,6 +32,8 @@ const (
 	ownWork = 200 * time.Millisecond
 	// missTrips is the most round trips to the store that a miss waits for.
 	missTrips = 7
+	// reconnectTrips are those of a new connection's handshake, and of the request that the old one lost.
+	reconnectTrips = 3
 	// degrading is how long before its deadline a read under StaleIfError gives its load up.
 	degrading = 100 * time.Millisecond
 	// lasting is how far back the overload that sheds a read must show.
@@ -77,6 +79,11 @@ func (c *checker) cause(r *Read, e *evidence) (_ Cause, lack string) {
 	case Shed:
 		if e.overloaded(r.Process, r.Ended) {
 			return Overload, ""
+		}
+		// A read that is shed in an outage waits for the store, and has the same error if that stays away.
+		if at, ok := c.refusal(r, e); ok && at == r.Began && e.storeDown[r.Process].within(r.Span).length() >= r.length()-c.Hindrances.StoreTimeout &&
+			r.Ended >= r.Deadline-handover {
+			return BothDown, ""
 		}
 		return "", "the budget had had room"
 	}
@@ -146,7 +153,11 @@ func (c *checker) delay(r *Read, e *evidence, stored bool) (_ Cause, lack string
 		return most, ""
 	}
 	if !stored && r.Source != Fresh && slices.ContainsFunc(c.Hindrances.SlowLinks, func(l SlowLink) bool {
-		return l.Process == r.Process && l.overlaps(life) && rest <= missTrips*l.RoundTrip
+		allowed := missTrips * l.RoundTrip
+		if reconnecting := reconnectTrips * l.RoundTrip; r.Began < l.Began+reconnecting {
+			allowed += reconnecting
+		}
+		return l.Process == r.Process && l.overlaps(life) && rest <= allowed
 	}) {
 		return RoundTrips, ""
 	}

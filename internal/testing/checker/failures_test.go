@@ -22,7 +22,7 @@ func fails(failure Failure) step {
 var (
 	timedOut, queryFailed, shed = fails(TimedOut), fails(QueryFailed), fails(Shed)
 
-	whole = Span{20 * sec, 21 * sec}
+	whole, around = Span{20 * sec, 21 * sec}, Span{19 * sec, 22 * sec}
 )
 
 func loadOf(process, cache, key int, span Span, failed bool) step {
@@ -124,10 +124,14 @@ func TestFailedReadsAreCountedByCause(t *testing.T) {
 			"a holder cut off": {timedOut, waited, silence(1, whole)},
 		},
 		SilentStore: {"a deadline under the timeout": {timedOut, brief, silence(2, whole)}},
-		RoundTrips:  {"seven of them": {timedOut, brief, slowLink(2, whole, 30*ms)}},
+		RoundTrips: {
+			"seven of them":            {timedOut, brief, slowLink(2, around, 30*ms)},
+			"ten, with a reconnection": {timedOut, brief, slowLink(2, whole, 20*ms)},
+		},
 		BothDown: {
-			"after a failed load": {timedOut, broken, silence(2, Span{19 * sec, 22 * sec})},
-			"after an overload":   {timedOut, full(Span{19 * sec, 20 * sec}), silence(2, Span{19 * sec, 22 * sec})},
+			"after a failed load":             {timedOut, broken, silence(2, Span{19 * sec, 22 * sec})},
+			"with the error of that overload": {shed, full(Span{19 * sec, 20 * sec}), silence(2, around)},
+			"after an overload":               {timedOut, full(Span{19 * sec, 20 * sec}), silence(2, Span{19 * sec, 22 * sec})},
 		},
 		Stopped: {"even for a hit": {timedOut, cached, stall(2, 21*sec)}},
 	} {
@@ -148,7 +152,10 @@ func TestFailedReadWithoutACauseIsCaught(t *testing.T) {
 		"the store had long been down":       {timedOut, brief, silence(2, Span{19 * sec, 22 * sec})},
 		"the store was down for GetFresh":    {timedOut, brief, fresh, silence(2, whole)},
 		"another process's store was down":   {timedOut, brief, silence(1, whole)},
-		"more round trips than a miss has":   {timedOut, brief, slowLink(2, whole, 25*ms)},
+		"more round trips than a miss has":   {timedOut, brief, slowLink(2, around, 25*ms)},
+		"more, even with a reconnection":     {timedOut, brief, slowLink(2, whole, 19*ms)},
+		"shed earlier, with the store up":    {shed, full(Span{19 * sec, 20 * sec})},
+		"shed for nothing, with it down":     {shed, silence(2, around)},
 		"a slow link, with the entry cached": {timedOut, brief, slowLink(2, whole, 30*ms), cached},
 		"another process's slow link":        {timedOut, brief, slowLink(1, whole, 30*ms)},
 		"a link that was slow before":        {timedOut, brief, slowLink(2, Span{18 * sec, 19 * sec}, 30*ms)},

@@ -20,7 +20,7 @@ type Hindrances struct {
 	SlowLinks []SlowLink
 }
 
-// A SlowLink is a time in which a process had a long round trip to the store.
+// A SlowLink is a time in which a process had a long round trip to the store. It begins with the loss of all connections.
 type SlowLink struct {
 	Stall
 	RoundTrip time.Duration
