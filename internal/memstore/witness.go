@@ -36,7 +36,8 @@ func (s *Store) Witness(_ context.Context, requests []store.WitnessRequest) []st
 			s.put(row, e, max(expires, at.Add(r.TTL)))
 		}
 		answer.Data, answer.Now, answer.Followed = e.Encode(), at, true
-		answer.Since = mono.Now().Add(-e.Witness.Age(micros() - 1))
+		age := e.Witness.Age(micros() - 1) // first, so that a pause between the two clocks can only make it seem younger
+		answer.Since = mono.Now().Add(-age)
 		answer.Describe(s.markerTTL)
 		return answer
 	})
