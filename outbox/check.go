@@ -98,7 +98,7 @@ func (d *database) checkTriggers(ctx context.Context) (findings []Finding, err e
 	if recordsErr != nil && !sqlerror.IsMissing(recordsErr) && !sqlerror.IsDenied(recordsErr) {
 		return nil, recordsErr
 	}
-	found, err := d.installedTriggers(ctx, true)
+	found, err := d.installedTriggers(ctx, records, true)
 	if err != nil {
 		return nil, err
 	}

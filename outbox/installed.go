@@ -3,6 +3,7 @@ package outbox
 import (
 	"context"
 	"encoding/hex"
+	"maps"
 	"regexp"
 	"slices"
 	"strconv"
@@ -46,15 +47,46 @@ var installedQueries = map[Dialect]struct{ query, body string }{
 		"substr(t.sql, instr(t.sql, 'FOR EACH ROW' || char(10) || 'BEGIN') + 13)"},
 }
 
-// installedTriggers returns them by the name of their Trigger. A tool that changes a schema online may add to a name.
-func (d *database) installedTriggers(ctx context.Context, withBodies bool) (map[string][]installed, error) {
+// installedTriggers returns them by the name of their Trigger. The records tell which are expected.
+func (d *database) installedTriggers(ctx context.Context, records []record, withBodies bool) (map[string][]installed, error) {
+	found, err := d.listTriggers(ctx, withBodies, "")
+	if err != nil || d.dialect != MySQL {
+		return found, err
+	}
+	// MariaDB lists a database's files, and so passes over a table that an ALTER or a RENAME is just moving.
+	// Asked about that table by name, it waits for the statement to end.
+	gone := false
+	for _, r := range records {
+		if len(found[r.name]) > 0 {
+			continue
+		}
+		own, err := d.listTriggers(ctx, withBodies, " AND event_object_table = ?", r.Table)
+		if err != nil {
+			return nil, err
+		}
+		if parts := own[r.name]; len(parts) > 0 {
+			found[r.name] = parts
+		} else {
+			gone = true
+		}
+	}
+	if !gone {
+		return found, nil
+	}
+	moved, err := d.listTriggers(ctx, withBodies, "")
+	maps.Copy(found, moved)
+	return found, err
+}
+
+// listTriggers groups them by name. A tool that changes a schema online may add to one.
+func (d *database) listTriggers(ctx context.Context, withBodies bool, condition string, args ...any) (map[string][]installed, error) {
 	q := installedQueries[d.dialect]
 	if !withBodies {
 		q.body = "''"
 	}
 	all, err := queryAll(ctx, d, statementTimeout, func(i *installed) []any {
 		return []any{&i.name, &i.schema, &i.table, &i.enabled, &i.version, &i.definer, &i.body}
-	}, strings.Replace(q.query, "{body}", q.body, 1))
+	}, strings.Replace(q.query, "{body}", q.body, 1)+condition, args...)
 	slices.SortFunc(all, func(a, b installed) int { return strings.Compare(a.name, b.name) })
 	byName := map[string][]installed{}
 	for _, i := range all {

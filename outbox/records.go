@@ -71,7 +71,7 @@ func (d *database) adoptTriggers(ctx context.Context) ([]record, map[string][]in
 	if err != nil {
 		return nil, nil, err
 	}
-	found, err := d.installedTriggers(ctx, true)
+	found, err := d.installedTriggers(ctx, records, true)
 	if err != nil {
 		return nil, nil, err
 	}

@@ -93,7 +93,7 @@ func (w *triggerWatch) read(ctx context.Context) (_ []record, found map[string][
 		return nil, nil, nil
 	}
 	w.searchedAt = now
-	if found, err = w.db.installedTriggers(ctx, false); err != nil {
+	if found, err = w.db.installedTriggers(ctx, w.last, false); err != nil {
 		return nil, nil, err
 	}
 	w.needed = w.needed || len(found)+len(w.last) > 0
@@ -168,7 +168,7 @@ func (w *triggerWatch) checkOne(ctx context.Context, r record, parts []installed
 
 // accept records a new version of a trigger. If writes may have been missed before it, the cache is cleared first.
 func (w *triggerWatch) accept(ctx context.Context, r record, version string, missed bool) error {
-	found, err := w.db.installedTriggers(ctx, true)
+	found, err := w.db.installedTriggers(ctx, []record{r}, true)
 	if err != nil {
 		return err
 	}

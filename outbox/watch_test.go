@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/seawall-go/seawall"
+	"github.com/seawall-go/seawall/internal/base/lists"
 	"github.com/seawall-go/seawall/internal/store/hub"
 	"github.com/seawall-go/seawall/internal/testing/testserver"
 	"github.com/seawall-go/seawall/outbox"
@@ -73,6 +74,12 @@ func (f *fixture) findings() []outbox.Finding {
 	return slices.DeleteFunc(found, func(found outbox.Finding) bool { return found.Problem == "" })
 }
 
+func (f *fixture) triggerProblems() []string {
+	found, err := f.box.CheckTriggers(f.ctx)
+	must(f.t, err)
+	return lists.Filter(lists.Map(found, func(found outbox.Finding) string { return found.Problem }), func(problem string) bool { return problem != "" })
+}
+
 // wantFinding wants one finding and no other, whose problem and fix hold the texts.
 func (f *fixture) wantFinding(warning bool, texts ...string) outbox.Finding {
 	f.t.Helper()
@@ -128,6 +135,45 @@ func TestBrokenTriggerStopsItsCachesWatermarkUntilItIsInstalledAgain(t *testing.
 			})
 		})
 	}
+}
+
+// A server can't be held in the middle of a statement, so each one has triggers checked for as long as it runs.
+func TestTriggerIsNotMissedWhileItsTableIsBeingAltered(t *testing.T) {
+	on(t, []engine{mysql, mariadb}, func(t *testing.T, f *fixture) {
+		must(t, f.box.InstallTrigger(f.ctx, itemsTrigger))
+		during := func(statement string) (problems []string) {
+			done := make(chan error, 1)
+			go func() {
+				_, err := f.db.ExecContext(f.ctx, statement)
+				done <- err
+			}()
+			for len(done) == 0 {
+				problems = append(problems, f.triggerProblems()...)
+			}
+			must(t, <-done)
+			return problems
+		}
+		stop := f.run()
+		f.awaitWatermark()
+		for range 10 {
+			for _, change := range []string{"ADD c INT, ALGORITHM = COPY", "DROP c"} {
+				equal(t, "problems", fmt.Sprint(during("ALTER TABLE items "+change)), "[]")
+			}
+		}
+		f.awaitWatermark()
+		equal(t, "clears", f.box.Stats().Clears, 0)
+		f.noAlerts()
+		stop()
+
+		for range 10 {
+			for _, problem := range during("ALTER TABLE items RENAME TO items_old") {
+				if strings.Contains(problem, "is missing") {
+					t.Fatalf("during a rename: %s", problem)
+				}
+			}
+			f.exec("ALTER TABLE items_old RENAME TO items")
+		}
+	})
 }
 
 func TestFilterIsNotBelievedWhileItsTriggerIsBroken(t *testing.T) {
