@@ -81,7 +81,7 @@ func (c *checker) cause(r *Read, e *evidence) (_ Cause, lack string) {
 			return Overload, ""
 		}
 		// A read that is shed in an outage waits for the store, and has the same error if that stays away.
-		if at, ok := c.refusal(r, e); ok && at == r.Began && e.storeDown[r.Process].within(r.Span).length() >= r.length()-c.Hindrances.StoreTimeout &&
+		if c.shedEarly(r, e) && e.storeDown[r.Process].within(r.Span).length() >= r.length()-c.Hindrances.StoreTimeout &&
 			r.Ended >= r.Deadline-handover {
 			return BothDown, ""
 		}
@@ -152,21 +152,36 @@ func (c *checker) delay(r *Read, e *evidence, stored bool) (_ Cause, lack string
 	if rest <= min(ownWork, life.length()/2) {
 		return most, ""
 	}
-	if !stored && r.Source != Fresh && slices.ContainsFunc(c.Hindrances.SlowLinks, func(l SlowLink) bool {
-		allowed := missTrips * l.RoundTrip
-		if reconnecting := reconnectTrips * l.RoundTrip; r.Began < l.Began+reconnecting {
-			allowed += reconnecting
-		}
-		return l.Process == r.Process && l.overlaps(life) && rest <= allowed
-	}) {
+	if !stored && r.Source != Fresh && rest <= c.timeOnSlowLink(r, life) {
 		return RoundTrips, ""
 	}
 	return "", fmt.Sprintf("%v of it are unexplained, outside %v; the store had its entry: %t", rest, explained, stored)
 }
 
+// timeOnSlowLink returns how long a miss's round trips can take, or zero if its link was not slowed.
+func (c *checker) timeOnSlowLink(r *Read, life Span) (longest Time) {
+	for _, l := range c.Hindrances.SlowLinks {
+		if l.Process != r.Process || !l.overlaps(life) {
+			continue
+		}
+		allowed := missTrips * l.RoundTrip
+		if reconnecting := reconnectTrips * l.RoundTrip; r.Began < l.Began+reconnecting {
+			allowed += reconnecting
+		}
+		longest = max(longest, allowed)
+	}
+	return longest
+}
+
+// shedEarly reports whether the origin was overloaded when a read can have asked it: at once, or after the store's timeout.
+func (c *checker) shedEarly(r *Read, e *evidence) bool {
+	asked := r.Began + c.Hindrances.StoreTimeout
+	return e.overloaded(r.Process, r.Began) || asked < r.Ended && e.overloaded(r.Process, asked)
+}
+
 // refusal returns when the origin can first have failed a read, which then has only the store to wait for.
 func (c *checker) refusal(r *Read, e *evidence) (at Time, ok bool) {
-	if asked := r.Began + c.Hindrances.StoreTimeout; e.overloaded(r.Process, r.Began) || asked < r.Ended && e.overloaded(r.Process, asked) {
+	if c.shedEarly(r, e) {
 		return r.Began, true
 	}
 	var failed spans
