@@ -2,6 +2,7 @@ package chaos
 
 import (
 	"slices"
+	"testing"
 
 	"github.com/seawall-go/seawall/internal/base/lists"
 	"github.com/seawall-go/seawall/internal/testing/checker"
@@ -21,7 +22,9 @@ func (f *fleet) judge() *checker.Report {
 		f.addTimings(last.Open)
 		f.addProcess(j.Process, last.Written)
 	}
-	f.addWrites(told)
+	for _, misreport := range f.addWrites(told) {
+		f.t.Error(misreport)
+	}
 	f.addLostMarkers()
 	f.markStampedes()
 	return checker.Check(&f.history, func(yield func(checker.Read) bool) {
@@ -64,8 +67,8 @@ func (f *fleet) addProcess(process int, lastPage checker.Time) {
 	}
 }
 
-// addWrites holds what the writers were told to the ledger, and adds their times to its writes.
-func (f *fleet) addWrites(reports []checker.Write) {
+// addWrites adds the writers' times to the ledger's writes, and returns what they were told that it contradicts.
+func (f *fleet) addWrites(reports []checker.Write) (misreports []string) {
 	h, committed, lost := &f.history, map[commit]*checker.Write{}, map[commit]bool{}
 	for i, w := range h.Writes {
 		committed[commitOf(w)] = &h.Writes[i]
@@ -79,15 +82,38 @@ func (f *fleet) addWrites(reports []checker.Write) {
 	for _, told := range reports {
 		switch w := committed[commitOf(told)]; {
 		case told.Committed != 0 && w == nil:
-			f.t.Errorf("a write that was reported as committed is not in the ledger: %v", told)
+			misreports = append(misreports, "a write that was reported as committed is not in the ledger: "+told.String())
 		case told.Committed != 0:
 			w.Committed, w.Returned, w.Acked = min(w.Committed, told.Committed), told.Returned, told.Acked
 		case w != nil && !lost[commitOf(told)]:
-			f.t.Errorf("a write that was reported as not applied is in the ledger: %v", told)
+			misreports = append(misreports, "a write that was reported as not applied is in the ledger: "+told.String())
 		}
 	}
 	for _, w := range committed {
 		w.Replicated, _ = f.replicated(w.Committed)
+	}
+	return misreports
+}
+
+func TestWritersAreHeldToTheirOwnRowsOfTheLedger(t *testing.T) {
+	inLedger := checker.Write{Process: 1, Key: 7, Version: 100, Began: 5}
+	committed, rival := inLedger, inLedger
+	committed.Committed, rival.Process = 9, 2
+	rivalCommitted := rival
+	rivalCommitted.Committed = 9
+	for name, c := range map[string]struct {
+		told       checker.Write
+		misreports int
+	}{
+		"committed":                              {committed, 0},
+		"not applied":                            {inLedger, 1},
+		"another's same version was rolled back": {rival, 0},
+		"another's same version was committed":   {rivalCommitted, 1},
+	} {
+		f := &fleet{history: checker.History{Writes: []checker.Write{inLedger}}}
+		if got := f.addWrites([]checker.Write{c.told}); len(got) != c.misreports {
+			t.Errorf("%s: got %q, want %d", name, got, c.misreports)
+		}
 	}
 }
 

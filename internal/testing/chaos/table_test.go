@@ -147,10 +147,12 @@ func drainLedger(ctx context.Context, db *sql.DB) (writes []checker.Write, err e
 	return writes, rows.Err()
 }
 
-// A commit identifies a write.
+// A commit identifies a write. Its version does not: two processes can read the clock in one microsecond, and if the
+// first to have the row rolls back, the second commits the same version.
 type commit struct {
-	key     int
-	version int64
+	process, key int
+	version      int64
+	began        checker.Time
 }
 
-func commitOf(w checker.Write) commit { return commit{w.Key, w.Version} }
+func commitOf(w checker.Write) commit { return commit{w.Process, w.Key, w.Version, w.Began} }
