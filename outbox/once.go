@@ -24,6 +24,7 @@ const (
 type operation struct {
 	id, fingerprint []byte
 	writeID         int64
+	began           mono.Instant // of this process's own call
 }
 
 // WriteOnce is Write for an operation that may be retried. The id, 1 to 255 bytes, is recorded in the
@@ -40,7 +41,7 @@ func (o *Outbox) WriteOnce(ctx context.Context, id string, fn func(tx *Tx) error
 		return false, fmt.Errorf("outbox: the operation id is %d bytes long, and must be from 1 to %d", len(id), maxOperationID)
 	}
 	options := optionsOf(opts)
-	op := operation{id: []byte(id), fingerprint: options.fingerprint[:], writeID: rand.Int64()}
+	op := operation{id: []byte(id), fingerprint: options.fingerprint[:], writeID: rand.Int64(), began: mono.Now()}
 	tx, earlier, err := o.db.claimWithRetries(ctx, op, options.isolation, maxClaims)
 	if err != nil {
 		return false, fmt.Errorf("outbox: recording the operation: %w", err)
@@ -63,12 +64,15 @@ func (o *Outbox) confirm(ctx context.Context, op operation, w *written, unknown 
 	bounded, cancel := context.WithTimeout(ctx, o.cfg.ConfirmTimeout)
 	defer cancel()
 	tx, record, err := o.db.claimWithRetries(bounded, op, sql.LevelDefault, 0)
+	mayBePruned := record.writeID != op.writeID && mono.Now().Sub(op.began) >= o.cfg.OperationRetention
+	if tx != nil {
+		tx.rollback()
+	}
 	switch {
-	case err != nil:
+	case err != nil || mayBePruned:
 		o.conclude(ctx, w, unknown)
 		return false, unknown
 	case tx != nil:
-		tx.rollback()
 		return false, fmt.Errorf("%w: the commit failed, and the operation has no record", ErrNotApplied)
 	case record.writeID != op.writeID:
 		return false, o.repeated(ctx, op, record)

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/seawall-go/seawall/internal/testing/faultproxy"
+	"github.com/seawall-go/seawall/internal/testing/testserver"
 	"github.com/seawall-go/seawall/outbox"
 )
 
@@ -118,6 +119,27 @@ func TestLostCommitIsFoundNotApplied(t *testing.T) {
 		equal(t, "outcome unknown", errors.Is(err, outbox.ErrOutcomeUnknown), false)
 		f.want(1, 1)
 		writer.once("op", true)
+		f.want(1, 2)
+	})
+}
+
+func TestCommitWhoseRecordMayHaveBeenPrunedIsNotCalledNotApplied(t *testing.T) {
+	on(t, servers, func(t *testing.T, f *fixture) {
+		cfg := outbox.Config{OperationRetention: time.Millisecond, ConfirmTimeout: time.Minute}
+		writer, link := f.behindDatabaseProxy()
+		writer.configure(cfg)
+		reply, done := link.HoldReply(faultproxy.Commit), make(chan error, 1)
+		defer reply.Release()
+		go func() {
+			_, err := writer.box.WriteOnce(f.ctx, "op", writer.raise(1))
+			done <- err
+		}()
+		<-reply.Sprung()
+		f.configure(cfg)
+		f.run()
+		testserver.Eventually(t, "the pruning", func() bool { return f.number("SELECT COUNT(*) FROM seawall_operations") == 0 })
+		link.DropConnections()
+		is(t, <-done, outbox.ErrOutcomeUnknown)
 		f.want(1, 2)
 	})
 }
