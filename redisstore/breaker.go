@@ -26,7 +26,6 @@ type breaker struct {
 	resumed  mono.Atomic                  // the end of this process's last pause
 
 	mu          sync.Mutex
-	opened      mono.Instant
 	end, giveUp func() // close the outage's channels
 }
 
@@ -37,7 +36,6 @@ func (b *breaker) open(cause error) (outage *store.Outage, before error) {
 	if last := b.outage.Load(); last != nil {
 		outage, before = &store.Outage{Cause: cause, Over: last.Over, GivenUp: last.GivenUp}, last.Cause
 	} else {
-		b.opened = mono.Now()
 		over, end := context.WithCancel(context.Background())
 		hope, giveUp := context.WithTimeout(context.Background(), longestStall)
 		outage, b.end, b.giveUp = &store.Outage{Cause: cause, Over: over.Done(), GivenUp: hope.Done()}, end, giveUp
@@ -46,14 +44,10 @@ func (b *breaker) open(cause error) (outage *store.Outage, before error) {
 	return outage, before
 }
 
-// close returns the cause that it was open for, if it was. It takes no answer from before the outage: a heartbeat's
-// later requests can meet a stall, and hold the heartbeat until long after the breaker has opened.
-func (b *breaker) close(answered mono.Instant) (before error) {
+// close returns the cause that it was open for, if it was.
+func (b *breaker) close() (before error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if answered < b.opened {
-		return nil
-	}
 	if last := b.outage.Swap(nil); last != nil {
 		b.end()
 		return last.Cause
@@ -125,8 +119,8 @@ func (n *node) fail(cause error) (outage *store.Outage, opened bool) {
 	return outage, before == nil
 }
 
-func (n *node) recover(answered mono.Instant) {
-	if before := n.breaker.close(answered); before != nil && before != errNotProbed && n.ctx.Err() == nil { //nolint:errorlint // never wrapped
+func (n *node) recover() {
+	if before := n.breaker.close(); before != nil && before != errNotProbed && n.ctx.Err() == nil { //nolint:errorlint // never wrapped
 		n.backend.cfg.Logger.Info("seawall: Redis is available again", "server", n.client.Options().Addr)
 	}
 }

@@ -71,6 +71,9 @@ func (n *node) beat() {
 // next takes one heartbeat, and returns how long to wait for the one after.
 func (p *pulse) next() time.Duration {
 	found, err := p.ask()
+	if err == nil {
+		defer p.followUp(found.history)
+	}
 	// A primary that turns replica still answers reads, but a client that has never shown a primary,
 	// or that Sentinel steers, is meant to read replicas or is about to be moved.
 	if err == nil && found.history == historyReplica && (p.client.Options().Addr == "FailoverClient" || !p.wasPrimary) {
@@ -95,9 +98,9 @@ func (p *pulse) next() time.Duration {
 		h.beat = found
 		p.backend.keepTicks(found.shards)
 	})
-	p.recover(found.answered)
+	p.recover()
 	p.update(p.markProbed)
-	if !p.pace.measured() || p.failure() != nil {
+	if !p.pace.measured() {
 		return 0
 	}
 	return beatInterval
@@ -135,9 +138,13 @@ func (p *pulse) markProbed(h *health) {
 	}
 }
 
+func (p *pulse) bounded() (context.Context, context.CancelFunc) {
+	return context.WithTimeout(p.ctx, slowFactor*p.backend.cfg.Timeout+p.pace.allowance())
+}
+
 // ask returns go-redis's own errors.
 func (p *pulse) ask() (found beat, err error) {
-	ctx, cancel := context.WithTimeout(p.ctx, slowFactor*p.backend.cfg.Timeout+p.pace.allowance())
+	ctx, cancel := p.bounded()
 	defer cancel()
 	if p.doubtTraits.Swap(false) || p.traits.Load().Hosted && mono.Now().Sub(p.discovered) > rediscoverInterval {
 		if err := p.discover(ctx); err != nil {
@@ -158,8 +165,20 @@ func (p *pulse) ask() (found beat, err error) {
 	found.answered = mono.Now()
 	p.pace.noteBeat(found.answered.Sub(found.sent))
 	p.clockOffset.Store(int64(found.clock) - int64(found.sent))
-	p.checkUnannounced(ctx)
 	return found, nil
+}
+
+// followUp sends a heartbeat's other requests. They come after its answer has been acted on: one that met a stall
+// would otherwise hold the answer back, which would then close the breaker in the middle of that stall.
+func (p *pulse) followUp(history string) {
+	ctx, cancel := p.bounded()
+	defer cancel()
+	if history == historyReplica && p.backend.cluster == nil {
+		// The address may lead to the new primary by now. go-redis drops a connection that is told
+		// READONLY, which a process that only reads would never be.
+		p.client.Del(ctx, p.backend.keys.Probe())
+	}
+	p.checkUnannounced(ctx)
 }
 
 // look asks a server that shows its own history.
@@ -176,11 +195,6 @@ func (p *pulse) look(ctx context.Context, found *beat) (clock time.Duration, err
 	}
 	found.history, found.lineage, found.unheeded = reply[1], reply[2], reply[3] == "0"
 	p.countDenied = p.countDenied || reply[3] == ""
-	if found.history == historyReplica && p.backend.cluster == nil {
-		// The address may lead to the new primary by now. go-redis drops a connection that is told
-		// READONLY, which a process that only reads would never be.
-		p.client.Del(ctx, p.backend.keys.Probe())
-	}
 	return time.Duration(number(reply[0])) * time.Microsecond, nil
 }
 

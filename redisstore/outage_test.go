@@ -293,7 +293,7 @@ func TestAFullServerGoesOnServingAndInvalidating(t *testing.T) {
 	}
 }
 
-// A stall can begin between a heartbeat's two requests, and open the breaker before the second has ended.
+// A stall can begin between a heartbeat's two requests. The first one's reply counts when it comes, and not once the second has ended.
 func TestAReplyFromBeforeAnOutageDoesNotEndIt(t *testing.T) {
 	t.Parallel()
 	proxy := testserver.Proxy(t, testserver.Redis(t).Addr)
@@ -301,15 +301,24 @@ func TestAReplyFromBeforeAnOutageDoesNotEndIt(t *testing.T) {
 	t.Cleanup(func() { rdb.Close() })
 	r := open(t, rdb, Config{})
 	r.Follow()
+	trip := func() *store.Outage {
+		return store.OutageOf(r.Backend.(*backend).single.trip(unavailable(errTimeout(brief))))
+	}
+	first := proxy.HoldRequest(faultproxy.Text("evalsha"))
+	<-first.Sprung()
+	earlier := trip()
 	second := proxy.HoldRequest(faultproxy.Text(r.keys.Unannounced()))
+	defer second.Release()
+	first.Release()
 	<-second.Sprung()
-	outage := store.OutageOf(r.Backend.(*backend).single.trip(unavailable(errTimeout(brief))))
+	r.Equal("whether the outage that was answered in has ended", earlier.HasEnded(), true)
+	outage := trip()
 
 	nextBeat := proxy.HoldRequest(faultproxy.Text("evalsha"))
 	defer nextBeat.Release()
 	second.Release()
 	<-nextBeat.Sprung()
-	r.Equal("whether the outage has ended", outage.HasEnded(), false)
+	r.Equal("whether the next has", outage.HasEnded(), false)
 	nextBeat.Release()
 	r.recovers()
 }
