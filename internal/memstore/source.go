@@ -43,19 +43,17 @@ func (s *Store) Survey(_ context.Context, name string) (store.Survey, error) {
 func (s *Store) Publish(_ context.Context, name string, p store.Publication) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	earlier := s.source(name)
+	earlier, checkpoint := s.source(name), store.Checkpoint{History: p.History, Position: p.Position}
 	switch {
 	case earlier.database != "" && earlier.database != p.Database:
 		return store.ErrOtherDatabase
 	case p.History != s.history:
 		return store.ErrHistoryChanged
 	case p.At < earlier.at && earlier.at <= now():
+		earlier.checkpoint = checkpoint
 		return s.err()
 	}
-	src := &source{
-		database: p.Database, at: p.At, held: map[string]entry.Time{},
-		checkpoint: store.Checkpoint{History: p.History, Position: p.Position},
-	}
+	src := &source{database: p.Database, at: p.At, held: map[string]entry.Time{}, checkpoint: checkpoint}
 	for _, cache := range p.Held {
 		src.held[cache] = earlier.watermark(cache)
 	}

@@ -50,6 +50,13 @@ var sourceChecks = []check{
 		d.publishAged(3 * Long)
 		d.aged(Long)
 	}},
+	{"APublicationThatIsBehindStillLeavesItsCheckpoint", Long, func(d Driver, _ Subject) {
+		p := d.PublishNow(1)
+		p.At, p.Position = 0, 2
+		d.Must(d.Publish(d.Context(), Source, p))
+		d.aged(0)
+		d.Checkpointed(store.Checkpoint{History: p.History, Position: 2})
+	}},
 	{"AWatermarkFromTheFutureIsNotBelieved", Long, func(d Driver, _ Subject) {
 		d.publishAged(-Long)
 		d.Equal("the watermark", d.Mark(), store.Watermark{Exists: true})
