@@ -8,4 +8,6 @@ const (
 )
 
 // CheckTriggers is the part of Check that reads the catalogue.
-func (o *Outbox) CheckTriggers(ctx context.Context) ([]Finding, error) { return o.db.checkTriggers(ctx) }
+func (o *Outbox) CheckTriggers(ctx context.Context) ([]Finding, error) {
+	return o.db.checkTriggers(ctx)
+}

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/seawall-go/seawall/internal/base/lists"
 	"github.com/seawall-go/seawall/internal/keytext"
 )
 
@@ -53,13 +54,17 @@ func (d *database) installedTriggers(ctx context.Context, records []record, with
 	if err != nil || d.dialect != MySQL {
 		return found, err
 	}
+	lacking := lists.Filter(records, func(r record) bool { return len(found[r.name]) == 0 })
+	if len(lacking) == 0 {
+		return found, nil
+	}
 	// MariaDB lists a database's files, and so passes over a table that an ALTER or a RENAME is just moving.
 	// Asked about that table by name, it waits for the statement to end.
-	gone := false
-	for _, r := range records {
-		if len(found[r.name]) > 0 {
-			continue
-		}
+	var mariaDB, gone bool
+	if err := d.queryRow(ctx, statementTimeout, "SELECT VERSION() LIKE '%MariaDB%'", nil, &mariaDB); err != nil || !mariaDB {
+		return found, err
+	}
+	for _, r := range lacking {
 		own, err := d.listTriggers(ctx, withBodies, " AND event_object_table = ?", r.Table)
 		if err != nil {
 			return nil, err
