@@ -85,7 +85,7 @@ func (f *fleet) addWrites(reports []checker.Write) (misreports []string) {
 			misreports = append(misreports, "a write that was reported as committed is not in the ledger: "+told.String())
 		case told.Committed != 0:
 			w.Committed, w.Returned, w.Acked = min(w.Committed, told.Committed), told.Returned, told.Acked
-		case w != nil && !lost[commitOf(told)]:
+		case w != nil && (told.Operation == "" || !lost[commitOf(told)]): // WriteOnce asks the new primary
 			misreports = append(misreports, "a write that was reported as not applied is in the ledger: "+told.String())
 		}
 	}

@@ -80,9 +80,7 @@ func (c *checker) cause(r *Read, e *evidence) (_ Cause, lack string) {
 		if e.overloaded(r.Process, r.Ended) {
 			return Overload, ""
 		}
-		// A read that is shed in an outage waits for the store, and has the same error if that stays away.
-		if c.shedEarly(r, e) && e.storeDown[r.Process].within(r.Span).length() >= r.length()-c.Hindrances.StoreTimeout &&
-			r.Ended >= r.Deadline-handover {
+		if c.shedAndWaited(r, e) {
 			return BothDown, ""
 		}
 		return "", "the budget had had room"
@@ -149,7 +147,7 @@ func (c *checker) delay(r *Read, e *evidence, stored bool) (_ Cause, lack string
 		}
 	}
 	rest := life.length() - explained.length()
-	if rest <= min(ownWork, life.length()/2) {
+	if rest <= ownShare(life) {
 		return most, ""
 	}
 	if !stored && r.Source != Fresh && rest <= c.timeOnSlowLink(r, life) {
@@ -158,7 +156,9 @@ func (c *checker) delay(r *Read, e *evidence, stored bool) (_ Cause, lack string
 	return "", fmt.Sprintf("%v of it are unexplained, outside %v; the store had its entry: %t", rest, explained, stored)
 }
 
-// timeOnSlowLink returns how long a miss's round trips can take, or zero if its link was not slowed.
+func ownShare(life Span) Time { return min(ownWork, life.length()/2) }
+
+// timeOnSlowLink returns how long a miss can take over its round trips, or zero if its link was not slowed.
 func (c *checker) timeOnSlowLink(r *Read, life Span) (longest Time) {
 	for _, l := range c.Hindrances.SlowLinks {
 		if l.Process != r.Process || !l.overlaps(life) {
@@ -168,9 +168,15 @@ func (c *checker) timeOnSlowLink(r *Read, life Span) (longest Time) {
 		if reconnecting := reconnectTrips * l.RoundTrip; r.Began < l.Began+reconnecting {
 			allowed += reconnecting
 		}
-		longest = max(longest, allowed)
+		longest = max(longest, min(allowed, spans{l.Span}.within(life).length()+ownShare(life)))
 	}
 	return longest
+}
+
+// shedAndWaited reports whether a read was shed in an outage of the store, and waited for that until its deadline.
+func (c *checker) shedAndWaited(r *Read, e *evidence) bool {
+	down := e.storeDown[r.Process].within(r.Span).length()
+	return r.Source != Fresh && c.shedEarly(r, e) && down > 0 && down >= r.length()-c.Hindrances.StoreTimeout && r.Ended >= r.Deadline-handover
 }
 
 // shedEarly reports whether the origin was overloaded when a read can have asked it: at once, or after the store's timeout.
