@@ -74,20 +74,21 @@ func (s *Store) Acquire(_ context.Context, cache string, claims []store.Claim) [
 	grants := make([]store.Grant, len(claims))
 	for i, claim := range claims {
 		if grants[i].Err = s.err(); grants[i].Err == nil {
-			grants[i] = s.acquire(rowKey{cache, claim.Key}, claim, now())
+			grants[i] = s.acquire(rowKey{cache, claim.Key}, claim, micros())
 		}
 	}
 	return grants
 }
 
-func (s *Store) acquire(row rowKey, claim store.Claim, at entry.Time) store.Grant {
+func (s *Store) acquire(row rowKey, claim store.Claim, atMicros int64) store.Grant {
+	at := entry.Time(atMicros / 1000) // one reading of the clock dates both ends of a lease
 	e, expires := s.current(row, at)
 	status := store.Granted
 	switch {
 	case e.Content.Kind() != entry.Missing && e.FillID() != claim.Seen:
 		return store.Grant{Status: store.Present, Reading: store.Reading{Data: e.Encode(), Now: at}}
 	case e.Lease.Until == 0:
-		e.Lease = entry.Lease{ID: entry.NewLeaseID(claim.Token, s.nextStamp()), Until: at.Add(claim.TTL)}
+		e.Lease = entry.Lease{ID: entry.NewLeaseID(claim.Token, s.nextStamp(atMicros)), Until: at.Add(claim.TTL)}
 		if claim.Strict {
 			e.Lease.ID = e.Lease.ID.AsStrict()
 		}

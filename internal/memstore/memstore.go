@@ -95,9 +95,9 @@ func now() entry.Time { return entry.Time(time.Duration(mono.Now()).Milliseconds
 
 func micros() int64 { return time.Duration(mono.Now()).Microseconds() }
 
-// nextStamp is the time in microseconds, made to rise at each call. It is called with the mutex held.
-func (s *Store) nextStamp() uint64 {
-	s.stamp = max(s.stamp+1, uint64(micros()))
+// nextStamp is a time in microseconds, made to rise at each call. It is called with the mutex held.
+func (s *Store) nextStamp(atMicros int64) uint64 {
+	s.stamp = max(s.stamp+1, uint64(atMicros))
 	return s.stamp
 }
 

@@ -30,7 +30,7 @@ func (s *Store) Witness(_ context.Context, requests []store.WitnessRequest) []st
 		e, expires := s.current(row, at)
 		made := e.Witness == entry.Witness{}
 		if made {
-			e.Witness = entry.NewWitness(s.nextStamp(), uint16(rand.Uint32()))
+			e.Witness = entry.NewWitness(s.nextStamp(micros()), uint16(rand.Uint32()))
 		}
 		if made || expires < at.Add(r.TTL) {
 			s.put(row, e, max(expires, at.Add(r.TTL)))
