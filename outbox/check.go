@@ -144,6 +144,15 @@ func (r record) finding(warning bool, problem, fix string) Finding {
 	return Finding{Check: checkTrigger, Trigger: r.Trigger, Problem: problem, Fix: fix, Warning: warning}
 }
 
+// lostColumnFix never leaves the table without a trigger, since nothing would then report the writes that are missed.
+func (d *database) lostColumnFix(r record, column string) string {
+	if slices.Contains(r.KeyColumns, column) {
+		return fmt.Sprintf("first install it with --key naming the present columns; then, if this one is installed, remove it with `%s --drop`", r.command(d.prefix))
+	}
+	r.VersionColumn = ""
+	return fmt.Sprintf("as the table's owner, run `%s`, and add --version-column if another column has the version", r.command(d.prefix))
+}
+
 // checkTable returns what is wrong with the table that a trigger is on, or is to be put on.
 func (d *database) checkTable(ctx context.Context, r record) (findings []Finding, err error) {
 	s := triggerSQL{Trigger: r.Trigger, tables: d.tables}
@@ -168,7 +177,7 @@ func (d *database) checkTable(ctx context.Context, r record) (findings []Finding
 		switch c, ok := columns.Find(name); {
 		case !ok:
 			findings = append(findings, r.finding(false, fmt.Sprintf("%s has no column %q, which the trigger for %s needs", table, name, r.Cache),
-				fmt.Sprintf("name the present columns; if this trigger is installed, drop it with `%s --drop`", r.command(d.prefix))))
+				d.lostColumnFix(r, name)))
 		case c.Virtual:
 			findings = append(findings, r.finding(false, fmt.Sprintf("column %q of %s is a virtual generated column, which is NULL in a trigger", name, table),
 				"make it STORED, or use the columns that it is made from"))

@@ -2,6 +2,7 @@ package outbox_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"iter"
 	"os"
@@ -293,7 +294,23 @@ func TestChangedColumnDoesNotFailWrites(t *testing.T) {
 		f.exec("ALTER TABLE items RENAME COLUMN id TO item_id")
 		f.exec("UPDATE items SET n = 9 WHERE item_id = 1")
 		equal(t, "clears", f.number("SELECT COUNT(*) FROM seawall_outbox WHERE whole_cache <> 0"), 1)
-		f.wantFinding(false, `no column "id"`)
+		f.wantFinding(false, `no column "id"`, "first install it with --key naming the present columns", "--key id", "--drop")
+	})
+}
+
+func TestFixForALostVersionColumnKeepsTheTrigger(t *testing.T) {
+	on(t, servers, func(t *testing.T, f *fixture) {
+		f.exec("ALTER TABLE items ADD v BIGINT")
+		versioned := itemsTrigger
+		versioned.VersionColumn = "v"
+		must(t, f.box.InstallTrigger(f.ctx, versioned))
+		f.exec("ALTER TABLE items DROP v")
+		fix := f.wantFinding(false, `no column "v"`, "`seawall outbox triggers item --table items --key id").Fix
+		if strings.Contains(fix, "--drop") || strings.Contains(fix, "--version-column v") {
+			t.Errorf("the fix is %q", fix)
+		}
+		must(t, f.box.InstallTrigger(f.ctx, itemsTrigger))
+		equal(t, "findings", len(f.findings()), 0)
 	})
 }
 
@@ -345,6 +362,29 @@ func TestRefusedDefinerLeavesTheTriggerAtWork(t *testing.T) {
 		}
 		f.exec(raiseSQL(1))
 		equal(t, "rows", f.status().Backlog, 1)
+	})
+}
+
+// Locking a table locks those that its triggers write to, and MySQL queues every writer behind a lock that is waited for.
+func TestInstallThatWaitsForAnOpenTransactionLetsOtherWritesThrough(t *testing.T) {
+	on(t, []engine{mysql}, func(t *testing.T, f *fixture) {
+		f.exec("CREATE TABLE stock (id BIGINT PRIMARY KEY, n BIGINT NOT NULL)")
+		stock := outbox.Trigger{Table: "stock", Cache: "stock", KeyColumns: []string{"id"}}
+		must(t, f.box.InstallTrigger(f.ctx, itemsTrigger))
+		must(t, f.box.InstallTrigger(f.ctx, stock))
+		open, done := f.begin(raiseSQL(1)), make(chan error, 1)
+		stock.VersionColumn = "n"
+		go func() { done <- f.box.InstallTrigger(f.ctx, stock) }()
+		testserver.Eventually(t, "the install to wait", func() bool {
+			return f.number("SELECT COUNT(*) FROM information_schema.processlist WHERE db = DATABASE() AND state LIKE '%metadata lock'") > 0
+		})
+
+		ctx, cancel := context.WithTimeout(f.ctx, 30*time.Second)
+		defer cancel()
+		_, err := f.db.ExecContext(ctx, raiseSQL(2))
+		must(t, errors.Join(err, open.Rollback()))
+		must(t, <-done)
+		equal(t, "findings", len(f.findings()), 0)
 	})
 }
 
