@@ -156,16 +156,15 @@ func occupied(t *testing.T, database *testserver.Database) *testserver.RedisServ
 	return server
 }
 
-func TestDrillPassesOnRedisAndPostgres(t *testing.T) {
+// The two take turns. Together, under the race detector, they ask for more reads a second than two cores can make.
+func TestDrillPassesOnRedisAndEachServer(t *testing.T) {
 	t.Parallel()
-	db := testserver.SharedPostgres(t)
-	wantAllDrillsPass(t, "redis", "postgres", "--redis", occupied(t, db).URL(), "--db", db.URL())
-}
-
-func TestDrillPassesOnRedisAndMySQL(t *testing.T) {
-	t.Parallel()
-	db := testserver.SharedMySQL(t)
-	wantAllDrillsPass(t, "redis", "mysql", "--redis", occupied(t, db).URL(), "--db", db.URL())
+	for name, shared := range map[string]func(testing.TB) *testserver.Database{"postgres": testserver.SharedPostgres, "mysql": testserver.SharedMySQL} {
+		t.Run(name, func(t *testing.T) {
+			db := shared(t)
+			wantAllDrillsPass(t, "redis", name, "--redis", occupied(t, db).URL(), "--db", db.URL())
+		})
+	}
 }
 
 func TestDrillSharesAnSQLiteFile(t *testing.T) {
