@@ -6,11 +6,15 @@ import (
 	"fmt"
 	"reflect"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
 	"github.com/seawall-go/seawall/internal/relay/sqlerror"
 )
+
+// lockWaitSeconds is how long an install on MySQL waits for a lock.
+const lockWaitSeconds = 5
 
 // InstallTrigger creates a trigger or replaces it, which briefly locks the table. If it is there as it should be, nothing
 // is changed. If it was missing, broken or different, the relay then clears the cache.
@@ -31,6 +35,8 @@ func (s triggerSQL) explain(err error) error {
 	}
 	if sqlerror.IsDenied(err) {
 		err = fmt.Errorf("%w; connect as the table's owner", err)
+	} else if sqlerror.HasCode(err, "1205") {
+		err = fmt.Errorf("%w; a backup, or an open transaction on the table or the outbox, holds the lock; try again once it has ended", err)
 	}
 	return fmt.Errorf("outbox: the trigger for %s on %q: %w", s.Cache, s.Table, sqlerror.Explain(err))
 }
@@ -43,7 +49,7 @@ func (o *Outbox) install(ctx context.Context, s triggerSQL) error {
 	records, found, recordsErr := o.db.adoptTriggers(ctx)
 	if sqlerror.IsMissing(recordsErr) || sqlerror.IsDenied(recordsErr) {
 		o.warn(Finding{Problem: "triggers can't be watched: " + recordsErr.Error(), Fix: o.db.recordsFix()})
-		return o.db.apply(ctx, DDL{Statements: s.create()})
+		return o.db.apply(ctx, DDL{Statements: s.replace(nil)})
 	} else if recordsErr != nil {
 		return recordsErr
 	}
@@ -51,15 +57,7 @@ func (o *Outbox) install(ctx context.Context, s triggerSQL) error {
 	if err != nil || !change {
 		return err
 	}
-	var statements []string
-	if o.cfg.Dialect == MySQL { // which drops no trigger of a table that is not locked
-		for _, stray := range found[s.name] {
-			if !strings.EqualFold(stray.table, s.Table) || !slices.ContainsFunc(triggerEvents, func(event string) bool { return stray.name == s.name+"_"+event }) {
-				statements = append(statements, "DROP TRIGGER IF EXISTS "+s.quote(stray.name))
-			}
-		}
-	}
-	statements = append(statements, s.create()...)
+	statements := s.replace(found[s.name])
 	if seen == seenAny {
 		// In the same transaction, where there is one, so that no relay takes the new version for a gap.
 		statements = append(statements, fmt.Sprintf("UPDATE %s_triggers SET seen = '' WHERE name = '%s' AND seen <> '%s'", s.prefix, s.name, seenNone))
@@ -71,6 +69,27 @@ func (o *Outbox) install(ctx context.Context, s triggerSQL) error {
 		return err
 	}
 	return o.db.dropAliases(ctx, s, records)
+}
+
+// replace returns the statements that install the trigger in place of what was found under its name.
+func (s triggerSQL) replace(found []installed) []string {
+	statements := s.create()
+	if s.dialect != MySQL {
+		return statements
+	}
+	// A stray on this table may be at work, so it goes while the table is locked. No other table's trigger can be dropped then.
+	var elsewhere []string
+	for _, stray := range found {
+		switch drop := "DROP TRIGGER IF EXISTS " + s.quote(stray.name); {
+		case !strings.EqualFold(stray.table, s.Table):
+			elsewhere = append(elsewhere, drop)
+		case !slices.ContainsFunc(triggerEvents, func(event string) bool { return stray.name == s.name+"_"+event }):
+			statements = slices.Insert(statements, slices.Index(statements, unlockTables), drop)
+		}
+	}
+	// Locking a table that has a trigger locks the outbox too, so the writers of every table queue behind the wait.
+	limitWait := "SET @seawall_wait = @@SESSION.lock_wait_timeout, SESSION lock_wait_timeout = " + strconv.Itoa(lockWaitSeconds)
+	return slices.Concat([]string{limitWait}, elsewhere, statements, []string{"SET SESSION lock_wait_timeout = @seawall_wait"})
 }
 
 // vet refuses a trigger that can't work, warns of the rest, and finds its table's schema.

@@ -32,7 +32,7 @@ type operation struct {
 //
 //	true, nil   this call applied the operation
 //	false, nil  another call did
-//	false, err  this call did not, unless err is ErrOutcomeUnknown; a retry is safe either way
+//	false, err  this call did not, unless err is ErrOutcomeUnknown; a retry within the retention is safe either way
 //
 // If the reply to the commit is lost, WriteOnce asks the database what happened, for at most
 // Config.ConfirmTimeout. It never runs fn twice.
@@ -64,12 +64,15 @@ func (o *Outbox) confirm(ctx context.Context, op operation, w *written, unknown 
 	bounded, cancel := context.WithTimeout(ctx, o.cfg.ConfirmTimeout)
 	defer cancel()
 	tx, record, err := o.db.claimWithRetries(bounded, op, sql.LevelDefault, 0)
-	mayBePruned := record.writeID != op.writeID && mono.Now().Sub(op.began) >= o.cfg.OperationRetention
+	if err == nil && record.writeID != op.writeID && mono.Now().Sub(op.began) >= o.cfg.OperationRetention {
+		unknown = fmt.Errorf("%w; the call has outlasted OperationRetention, so a retry may apply the operation twice", unknown)
+		err = unknown
+	}
 	if tx != nil {
 		tx.rollback()
 	}
 	switch {
-	case err != nil || mayBePruned:
+	case err != nil:
 		o.conclude(ctx, w, unknown)
 		return false, unknown
 	case tx != nil:

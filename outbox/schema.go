@@ -2,6 +2,7 @@ package outbox
 
 import (
 	"context"
+	"database/sql/driver"
 	"embed"
 	"errors"
 	"fmt"
@@ -14,6 +15,9 @@ import (
 
 // format is the version of the tables that this release reads and writes.
 const format = 1
+
+// migrationLock is the key of PostgreSQL's advisory lock: "seawall" in ASCII.
+const migrationLock = "32481138704313452"
 
 var (
 	errFormat = errors.New("outbox: the tables have a format that this release does not know")
@@ -106,6 +110,36 @@ func (d *database) addLocks(ctx context.Context, schema DDL) error {
 		return nil
 	}
 	return err
+}
+
+// apply runs DDL, as one transaction where the database allows it.
+func (d *database) apply(ctx context.Context, ddl DDL) error {
+	statements := ddl.Statements
+	switch d.dialect {
+	case Postgres:
+		// Without the lock, two sessions can both pass IF NOT EXISTS.
+		begin := []string{"BEGIN ISOLATION LEVEL READ COMMITTED", "SELECT pg_advisory_xact_lock(" + migrationLock + ")"}
+		statements = slices.Concat(begin, statements, []string{"COMMIT"})
+	case SQLite:
+		statements = slices.Concat([]string{"BEGIN IMMEDIATE"}, statements, []string{"COMMIT"})
+	}
+	conn, err := d.pool.Conn(ctx)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	for _, statement := range statements {
+		if _, err := conn.ExecContext(ctx, statement); err != nil {
+			if d.dialect == SQLite {
+				// Closing the connection would lose a database in memory.
+				_, _ = conn.ExecContext(context.WithoutCancel(ctx), "ROLLBACK")
+			} else {
+				_ = conn.Raw(func(any) error { return driver.ErrBadConn }) // closing it ends its locks
+			}
+			return err
+		}
+	}
+	return nil
 }
 
 // checkBusyTimeout returns errBusy, or nil. Other faults are left for the next statement to report.

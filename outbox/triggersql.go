@@ -175,6 +175,8 @@ func dollarQuote(tag, text string) string {
 	return "$" + tag + "$" + text + "$" + tag + "$"
 }
 
+const unlockTables = "UNLOCK TABLES"
+
 func (s triggerSQL) create() []string {
 	// A wrong name or type, or a missing right, would otherwise show only later, by failing every write to the table.
 	spellings := s.spellings()
@@ -193,7 +195,7 @@ func (s triggerSQL) create() []string {
 		// DDL can't be rolled back there, so an empty trigger shows first that this user may create one.
 		dropTrial := "DROP TRIGGER IF EXISTS " + s.name + "_trial"
 		statements = slices.Concat([]string{"LOCK TABLES " + s.table() + " WRITE", dropTrial, s.createOne("trial", "insert", "BEGIN END"), dropTrial},
-			statements, []string{"UNLOCK TABLES"})
+			statements, []string{unlockTables})
 	}
 	return append(check, statements...)
 }

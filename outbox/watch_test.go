@@ -2,7 +2,6 @@ package outbox_test
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"iter"
 	"os"
@@ -366,25 +365,38 @@ func TestRefusedDefinerLeavesTheTriggerAtWork(t *testing.T) {
 }
 
 // Locking a table locks those that its triggers write to, and MySQL queues every writer behind a lock that is waited for.
-func TestInstallThatWaitsForAnOpenTransactionLetsOtherWritesThrough(t *testing.T) {
+func TestInstallGivesUpOnALockAndLeavesTheTriggersAtWork(t *testing.T) {
 	on(t, []engine{mysql}, func(t *testing.T, f *fixture) {
 		f.exec("CREATE TABLE stock (id BIGINT PRIMARY KEY, n BIGINT NOT NULL)")
-		stock := outbox.Trigger{Table: "stock", Cache: "stock", KeyColumns: []string{"id"}}
 		must(t, f.box.InstallTrigger(f.ctx, itemsTrigger))
-		must(t, f.box.InstallTrigger(f.ctx, stock))
-		open, done := f.begin(raiseSQL(1)), make(chan error, 1)
-		stock.VersionColumn = "n"
-		go func() { done <- f.box.InstallTrigger(f.ctx, stock) }()
-		testserver.Eventually(t, "the install to wait", func() bool {
-			return f.number("SELECT COUNT(*) FROM information_schema.processlist WHERE db = DATABASE() AND state LIKE '%metadata lock'") > 0
-		})
+		// The trigger for updates takes a name such as an online schema change gives it.
+		var body string
+		name := f.triggerName() + "_update"
+		must(t, f.db.QueryRow("SELECT action_statement FROM information_schema.triggers WHERE trigger_schema = DATABASE() AND trigger_name = ?", name).Scan(&body))
+		f.exec("DROP TRIGGER " + name)
+		f.exec("CREATE TRIGGER " + name + "_gho AFTER UPDATE ON items FOR EACH ROW " + body)
+		must(t, f.box.InstallTrigger(f.ctx, outbox.Trigger{Table: "stock", Cache: "stock", KeyColumns: []string{"id"}}))
 
-		ctx, cancel := context.WithTimeout(f.ctx, 30*time.Second)
+		open, changed := f.begin("INSERT INTO stock VALUES (1, 1)"), itemsTrigger
+		changed.VersionColumn = "n"
+		ctx, cancel := context.WithTimeout(f.ctx, time.Minute)
 		defer cancel()
-		_, err := f.db.ExecContext(ctx, raiseSQL(2))
-		must(t, errors.Join(err, open.Rollback()))
-		must(t, <-done)
-		equal(t, "findings", len(f.findings()), 0)
+		contains(t, fmt.Sprint(f.box.InstallTrigger(ctx, changed)), "1205", "an open transaction")
+		f.exec(raiseSQL(1))
+		equal(t, "rows", f.status().Backlog, 1)
+
+		must(t, open.Rollback())
+		must(t, f.box.InstallTrigger(f.ctx, changed))
+		equal(t, "triggers", f.number("SELECT COUNT(*) FROM information_schema.triggers WHERE trigger_schema = DATABASE() AND event_object_table = 'items'"), 3)
+	})
+}
+
+func TestInstallLeavesItsConnectionsLockTimeoutAsItWas(t *testing.T) {
+	on(t, []engine{mysql, mariadb}, func(t *testing.T, f *fixture) {
+		f.db.SetMaxOpenConns(1)
+		f.exec("SET SESSION lock_wait_timeout = 77")
+		must(t, f.box.InstallTrigger(f.ctx, itemsTrigger))
+		equal(t, "the timeout", f.number("SELECT @@SESSION.lock_wait_timeout"), 77)
 	})
 }
 
