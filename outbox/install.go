@@ -36,7 +36,10 @@ func (s triggerSQL) explain(err error) error {
 	if sqlerror.IsDenied(err) {
 		err = fmt.Errorf("%w; connect as the table's owner", err)
 	} else if sqlerror.HasCode(err, "1205") {
-		err = fmt.Errorf("%w; a backup, or an open transaction on the table or the outbox, holds the lock; try again once it has ended", err)
+		err = fmt.Errorf("%w; a backup, or an open transaction on the table or the outbox, holds the lock; "+
+			"run this again once it has ended, since a backup can stop it halfway", err)
+	} else if sqlerror.HasCode(err, "1360") {
+		err = fmt.Errorf("%w; it was dropped meanwhile, so install it again", err)
 	}
 	return fmt.Errorf("outbox: the trigger for %s on %q: %w", s.Cache, s.Table, sqlerror.Explain(err))
 }
@@ -46,7 +49,7 @@ func (o *Outbox) install(ctx context.Context, s triggerSQL) error {
 	if err := o.vet(ctx, s, &wanted); err != nil {
 		return err
 	}
-	records, found, recordsErr := o.db.adoptTriggers(ctx)
+	records, found, recordsErr := o.db.adoptTriggers(ctx, false)
 	if sqlerror.IsMissing(recordsErr) || sqlerror.IsDenied(recordsErr) {
 		o.warn(Finding{Problem: "triggers can't be watched: " + recordsErr.Error(), Fix: o.db.recordsFix()})
 		return o.db.apply(ctx, DDL{Statements: s.replace(nil)})
@@ -57,15 +60,13 @@ func (o *Outbox) install(ctx context.Context, s triggerSQL) error {
 	if err != nil || !change {
 		return err
 	}
-	statements := s.replace(found[s.name])
-	if seen == seenAny {
-		// In the same transaction, where there is one, so that no relay takes the new version for a gap.
-		statements = append(statements, fmt.Sprintf("UPDATE %s_triggers SET seen = '' WHERE name = '%s' AND seen <> '%s'", s.prefix, s.name, seenNone))
-	}
-	if err := o.db.apply(ctx, DDL{Statements: statements}); err != nil {
+	// In the same transaction, where there is one, so that no relay misjudges the new version, and no failure loses the clear.
+	setSeen := fmt.Sprintf("UPDATE %s_triggers SET seen = '%s' WHERE name = '%s' AND seen <> '%s'", s.prefix, seen, s.name, seenNone)
+	if err := o.db.apply(ctx, DDL{Statements: append(s.replace(found[s.name]), setSeen)}); err != nil {
 		return err
 	}
-	if err := o.db.recordInstall(ctx, wanted, seen); err != nil {
+	wanted.seen = seen
+	if err := o.db.recordInstall(ctx, wanted); err != nil {
 		return err
 	}
 	return o.db.dropAliases(ctx, s, records)
@@ -77,13 +78,15 @@ func (s triggerSQL) replace(found []installed) []string {
 	if s.dialect != MySQL {
 		return statements
 	}
-	// A stray on this table may be at work, so it goes while the table is locked. No other table's trigger can be dropped then.
 	var elsewhere []string
-	for _, stray := range found {
-		switch drop := "DROP TRIGGER IF EXISTS " + s.quote(stray.name); {
-		case !strings.EqualFold(stray.table, s.Table):
+	for _, old := range found {
+		switch drop := "DROP TRIGGER IF EXISTS " + s.quote(old.name); {
+		case !strings.EqualFold(old.table, s.Table): // it can't be dropped while this table is locked
 			elsewhere = append(elsewhere, drop)
-		case !slices.ContainsFunc(triggerEvents, func(event string) bool { return stray.name == s.name+"_"+event }):
+		case slices.ContainsFunc(triggerEvents, func(event string) bool { return old.name == s.name+"_"+event }):
+			// This fails if another install has stopped halfway since, which leaves its gap for the watch to find.
+			statements = slices.Insert(statements, slices.Index(statements, s.lockTable())+1, "SHOW CREATE TRIGGER "+old.name)
+		default: // it may be at work under another name, so it goes while the table is locked
 			statements = slices.Insert(statements, slices.Index(statements, unlockTables), drop)
 		}
 	}
@@ -138,11 +141,7 @@ func (o *Outbox) vet(ctx context.Context, s triggerSQL, r *record) error {
 func (d *database) compare(ctx context.Context, wanted *record, records []record, parts []installed) (seen string, change bool, err error) {
 	i := slices.IndexFunc(records, func(r record) bool { return r.name == wanted.name })
 	if i < 0 {
-		// If a relay has served these tables, the cache may hold rows that were written with no trigger.
-		state, err := d.state(ctx)
-		if state.recorded.History != 0 {
-			seen = seenNone
-		}
+		seen, err := d.seenOfNewTrigger(ctx)
 		return seen, true, err
 	}
 	version, problem := wanted.state(d.dialect, parts)
@@ -167,19 +166,11 @@ func (d *database) isCurrent(t Trigger, parts []installed) bool {
 	})
 }
 
-func (d *database) recordInstall(ctx context.Context, r record, seen string) error {
-	r.seen = seen
+func (d *database) recordInstall(ctx context.Context, r record) error {
 	if err := d.addRecord(ctx, r); err != nil {
 		return err
 	}
-	// On PostgreSQL a relay clears for the new version by itself. On SQLite there is none, and on MySQL it may be hidden.
-	now := "seen"
-	if seen == seenNone && d.dialect == Postgres {
-		now = "COALESCE(NULLIF(seen, ''), '" + seenNone + "')"
-	} else if seen == seenNone {
-		now = "'" + seenNone + "'"
-	}
-	_, err := d.exec(ctx, "UPDATE {p}_triggers SET definition = ?, seen = "+now+" WHERE name = ?", r.json(), r.name)
+	_, err := d.exec(ctx, "UPDATE {p}_triggers SET definition = ? WHERE name = ?", r.json(), r.name)
 	return err
 }
 

@@ -64,9 +64,12 @@ func (d *database) updateRecord(ctx context.Context, r record, seen string) erro
 	return err
 }
 
-// adoptTriggers records the triggers that an earlier release, or printed DDL, has installed. It returns the records and
-// the triggers as they were, read in that order so that one that is being dropped is not recorded again.
-func (d *database) adoptTriggers(ctx context.Context) ([]record, map[string][]installed, error) {
+// adoptTriggers records the triggers of an earlier release, of printed DDL, or of an install that was cut short. It returns the
+// records and the triggers as they were, read in that order so that one that is being dropped is not recorded again.
+//
+// A trigger with this release's body is taken to be new, unless the table of records has only just been added: on SQLite,
+// an earlier release's can have the same body.
+func (d *database) adoptTriggers(ctx context.Context, justAdded bool) ([]record, map[string][]installed, error) {
 	records, err := d.records(ctx)
 	if err != nil {
 		return nil, nil, err
@@ -76,8 +79,13 @@ func (d *database) adoptTriggers(ctx context.Context) ([]record, map[string][]in
 		return nil, nil, err
 	}
 	unknown, err := d.unrecorded(ctx, records, found)
-	for _, r := range unknown {
-		if err := d.addRecord(ctx, r); err != nil {
+	for i, r := range unknown {
+		if !justAdded && d.isCurrent(r.Trigger, found[r.name]) {
+			if unknown[i].seen, err = d.seenOfNewTrigger(ctx); err != nil {
+				return nil, nil, err
+			}
+		}
+		if err := d.addRecord(ctx, unknown[i]); err != nil {
 			return nil, nil, err
 		}
 	}
@@ -104,6 +112,15 @@ func (d *database) unrecorded(ctx context.Context, records []record, found map[s
 		unknown = append(unknown, r)
 	}
 	return unknown, nil
+}
+
+// seenOfNewTrigger asks for a clear if a relay has served these tables, as the cache may then hold rows that were written with no trigger.
+func (d *database) seenOfNewTrigger(ctx context.Context) (string, error) {
+	state, err := d.state(ctx)
+	if state.recorded.History != 0 {
+		return seenNone, err
+	}
+	return seenAny, err
 }
 
 var tableQueries = map[Dialect]string{
@@ -141,14 +158,18 @@ func (r record) on(d Dialect, parts []installed) []installed {
 
 // state returns the version of a record's triggers, or what is wrong with them.
 func (r record) state(d Dialect, parts []installed) (version, problem string) {
-	here, wanted := r.on(d, parts), len(triggerEvents)
+	here, suffixes := r.on(d, parts), triggerEvents
 	if d == Postgres {
-		wanted = 2
+		suffixes = []string{"row", "truncate"}
+	}
+	// A tool that changes a schema online may add to a name, so one suffix can be there twice.
+	lacks := func(suffix string) bool {
+		return !slices.ContainsFunc(here, func(i installed) bool { return strings.Contains(i.name, r.name+"_"+suffix) })
 	}
 	switch {
 	case len(here) == 0 && len(parts) > 0:
 		return "", fmt.Sprintf("is on the table %q, which was renamed or swapped", parts[0].table)
-	case len(here) < wanted:
+	case slices.ContainsFunc(suffixes, lacks):
 		return "", "is missing"
 	case slices.ContainsFunc(here, func(i installed) bool { return !i.enabled }):
 		return "", "is disabled"

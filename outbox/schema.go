@@ -86,11 +86,12 @@ func (t *tables) ddlOf(table string, schema DDL) DDL {
 
 func (o *Outbox) addTriggerRecords(ctx context.Context, schema DDL) error {
 	_, err := o.db.records(ctx)
-	if sqlerror.IsMissing(err) {
+	lacking := sqlerror.IsMissing(err)
+	if lacking {
 		err = o.db.apply(ctx, o.db.ddlOf("triggers", schema))
 	}
 	if err == nil {
-		_, _, err = o.db.adoptTriggers(ctx)
+		_, _, err = o.db.adoptTriggers(ctx, lacking)
 	}
 	if sqlerror.IsDenied(err) {
 		o.cfg.Logger.Warn("seawall: triggers can't be watched", "error", err, "fix", o.db.recordsFix())

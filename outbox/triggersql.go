@@ -177,6 +177,8 @@ func dollarQuote(tag, text string) string {
 
 const unlockTables = "UNLOCK TABLES"
 
+func (s triggerSQL) lockTable() string { return "LOCK TABLES " + s.table() + " WRITE" }
+
 func (s triggerSQL) create() []string {
 	// A wrong name or type, or a missing right, would otherwise show only later, by failing every write to the table.
 	spellings := s.spellings()
@@ -194,7 +196,7 @@ func (s triggerSQL) create() []string {
 	if s.dialect == MySQL {
 		// DDL can't be rolled back there, so an empty trigger shows first that this user may create one.
 		dropTrial := "DROP TRIGGER IF EXISTS " + s.name + "_trial"
-		statements = slices.Concat([]string{"LOCK TABLES " + s.table() + " WRITE", dropTrial, s.createOne("trial", "insert", "BEGIN END"), dropTrial},
+		statements = slices.Concat([]string{s.lockTable(), dropTrial, s.createOne("trial", "insert", "BEGIN END"), dropTrial},
 			statements, []string{unlockTables})
 	}
 	return append(check, statements...)

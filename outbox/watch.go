@@ -98,7 +98,7 @@ func (w *triggerWatch) read(ctx context.Context) (_ []record, found map[string][
 	}
 	w.needed = w.needed || len(found)+len(w.last) > 0
 	if w.unusableAt == 0 && w.hasNew(w.last, found) {
-		records, withBodies, err := w.db.adoptTriggers(ctx)
+		records, withBodies, err := w.db.adoptTriggers(ctx, false)
 		switch {
 		case err == nil:
 			w.last, found = records, withBodies
@@ -217,15 +217,23 @@ func (o *Outbox) warn(f Finding) { o.cfg.Logger.Warn("seawall: "+f.Problem, "fix
 
 // brokenTrigger describes a trigger that is not seen at work. It is a warning if that is only for want of a right.
 func (d *database) brokenTrigger(ctx context.Context, r record, parts []installed, problem string) Finding {
-	// MySQL shows a trigger only to those with a right on its table. Asked for one by name, it says whether that exists.
-	if d.dialect == MySQL && len(parts) == 0 {
-		if _, err := d.catalog().Texts(ctx, "SHOW CREATE TRIGGER "+r.name+"_insert"); sqlerror.IsDenied(err) {
-			if lacking, err := d.lackingOnMySQL(ctx, r, "", right{"TRIGGER", r.Table}); err == nil && lacking != "" {
-				return r.finding(true, r.subject()+" is hidden from this user, so a table swap would go unnoticed", "GRANT "+lacking+" TO the relay's user")
-			}
-			problem = "is on another table, which was renamed or swapped"
+	if d.dialect == MySQL && len(parts) == 0 && d.isHidden(ctx, r) {
+		if lacking, err := d.lackingOnMySQL(ctx, r, "", right{"TRIGGER", r.Table}); err == nil && lacking != "" {
+			return r.finding(true, r.subject()+" is hidden from this user, so a table swap would go unnoticed", "GRANT "+lacking+" TO the relay's user")
 		}
+		problem = "is on another table, which was renamed or swapped"
 	}
 	return r.finding(false, r.subject()+" "+problem,
 		fmt.Sprintf("as the table's owner, run `%s`, which also clears the cache; if it is no longer wanted under these names, add --drop", r.command(d.prefix)))
+}
+
+// isHidden reports whether all of a record's triggers exist out of this user's sight. MySQL shows a trigger only to those
+// with a right on its table, but asked for one by name, it says whether that exists.
+func (d *database) isHidden(ctx context.Context, r record) bool {
+	for _, event := range triggerEvents {
+		if _, err := d.catalog().Texts(ctx, "SHOW CREATE TRIGGER "+r.name+"_"+event); !sqlerror.IsDenied(err) {
+			return false
+		}
+	}
+	return true
 }
