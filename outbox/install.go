@@ -62,7 +62,12 @@ func (o *Outbox) install(ctx context.Context, s triggerSQL) error {
 	}
 	// In the same transaction, where there is one, so that no relay misjudges the new version, and no failure loses the clear.
 	setSeen := fmt.Sprintf("UPDATE %s_triggers SET seen = '%s' WHERE name = '%s' AND seen <> '%s'", s.prefix, seen, s.name, seenNone)
-	if err := o.db.apply(ctx, DDL{Statements: append(s.replace(found[s.name]), setSeen)}); err != nil {
+	statements := append(s.replace(found[s.name]), setSeen)
+	if _, problem := wanted.state(s.dialect, found[s.name]); s.dialect == MySQL && problem != "" && !o.db.isHidden(ctx, wanted) {
+		// MySQL has no such transaction, and once the trigger is mended nothing else would show that it was broken.
+		statements = slices.Insert(statements, 0, setSeen)
+	}
+	if err := o.db.apply(ctx, DDL{Statements: statements}); err != nil {
 		return err
 	}
 	wanted.seen = seen
@@ -144,17 +149,27 @@ func (d *database) compare(ctx context.Context, wanted *record, records []record
 		seen, err := d.seenOfNewTrigger(ctx)
 		return seen, true, err
 	}
+	expected := d.parsed(wanted.Trigger)
+	if !reflect.DeepEqual(d.parsed(records[i].Trigger), expected) {
+		// The triggers may have been changed already, by printed DDL or by an install that was cut short of its record.
+		return seenNone, true, nil
+	}
 	version, problem := wanted.state(d.dialect, parts)
 	if problem != "" || records[i].seen != seenAny && records[i].seen != version {
 		return seenNone, problem != "" || !d.isCurrent(wanted.Trigger, wanted.on(d.dialect, parts)), nil
 	}
 	parts = wanted.on(d.dialect, parts)
 	present, _ := parseTrigger(parts[0].body)
-	expected, _ := parseTrigger(triggerSQL{Trigger: wanted.Trigger, tables: d.tables}.body("delete"))
 	if !reflect.DeepEqual(present, expected) {
 		return seenNone, true, nil
 	}
 	return seenAny, !d.isCurrent(wanted.Trigger, parts) || d.dialect == MySQL && parts[0].definer != wanted.Definer, nil
+}
+
+// parsed returns a Trigger as it would be read back from its body, so that two spellings of it compare equal.
+func (d *database) parsed(t Trigger) Trigger {
+	t, _ = parseTrigger(triggerSQL{Trigger: t, tables: d.tables}.body("delete"))
+	return t
 }
 
 // isCurrent reports whether triggers have the bodies that this release would give them.

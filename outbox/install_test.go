@@ -24,6 +24,12 @@ func (f *fixture) renameUpdateTrigger() {
 	f.exec("CREATE TRIGGER " + name + "_gho AFTER UPDATE ON items FOR EACH ROW " + body)
 }
 
+func (f *fixture) applyPrintedDDL(trigger outbox.Trigger) {
+	ddl, err := outbox.TriggerDDL(outbox.Config{Dialect: f.dialect}, trigger)
+	must(f.t, err)
+	f.script(ddl.String())
+}
+
 // installUntil has an install lose its connection in place of the first statement that holds the text.
 func (f *fixture) installUntil(text string, trigger outbox.Trigger) {
 	f.t.Helper()
@@ -35,16 +41,27 @@ func (f *fixture) installUntil(text string, trigger outbox.Trigger) {
 	<-trap.Sprung()
 }
 
-// missWrite leaves item 1 cached as 1 and stored as 2, and no relay running. No trigger may be at work.
-func (f *fixture) missWrite() {
+// installWithoutRecording has an install fail after its DDL.
+func (f *fixture) installWithoutRecording(trigger outbox.Trigger) {
+	f.t.Helper()
+	if f.dialect != outbox.SQLite {
+		f.installUntil("INTO seawall_triggers", trigger)
+		return
+	}
+	f.exec("CREATE TRIGGER refusal BEFORE INSERT ON seawall_triggers BEGIN SELECT RAISE(ABORT, 'refused'); END")
+	contains(f.t, fmt.Sprint(f.box.InstallTrigger(f.ctx, trigger)), "refused")
+	f.exec("DROP TRIGGER refusal")
+}
+
+// cacheAndStop leaves item 1 cached under a relay that has since stopped.
+func (f *fixture) cacheAndStop() {
 	stop := f.run()
 	f.awaitWatermark()
 	f.cached(1, 1)
 	stop()
-	f.exec(raiseSQL(1))
 }
 
-// wantCleared wants a relay to remove what missWrite left.
+// wantCleared wants a relay to reveal a write to item 1 that no trigger saw.
 func (f *fixture) wantCleared() {
 	f.t.Helper()
 	f.run()
@@ -54,45 +71,95 @@ func (f *fixture) wantCleared() {
 
 func TestTriggerFromPrintedDDLClearsItsCache(t *testing.T) {
 	on(t, engines, func(t *testing.T, f *fixture) {
-		f.missWrite()
-		ddl, err := outbox.TriggerDDL(outbox.Config{Dialect: f.dialect}, itemsTrigger)
-		must(t, err)
-		f.script(ddl.String())
+		f.cacheAndStop()
+		f.exec(raiseSQL(1))
+		f.applyPrintedDDL(itemsTrigger)
 		f.wantCleared()
 	})
 }
 
 func TestFirstInstallThatIsCutShortOfItsRecordStillClears(t *testing.T) {
 	on(t, engines, func(t *testing.T, f *fixture) {
-		f.missWrite()
-		if f.dialect == outbox.SQLite {
-			f.exec("CREATE TRIGGER refusal BEFORE INSERT ON seawall_triggers BEGIN SELECT RAISE(ABORT, 'refused'); END")
-			contains(t, fmt.Sprint(f.box.InstallTrigger(f.ctx, itemsTrigger)), "refused")
-			f.exec("DROP TRIGGER refusal")
-		} else {
-			f.installUntil("INTO seawall_triggers", itemsTrigger)
-		}
+		f.cacheAndStop()
+		f.exec(raiseSQL(1))
+		f.installWithoutRecording(itemsTrigger)
 		must(t, f.box.Migrate(f.ctx)) // as a program does when it starts again
 		must(t, f.box.InstallTrigger(f.ctx, itemsTrigger))
 		f.wantCleared()
 	})
 }
 
-// SQLite's catalogue does not show that a trigger was made anew, so only the record can ask for the clear.
-func TestRepairThatIsCutShortOfItsRecordStillClears(t *testing.T) {
-	on(t, []engine{sqlite}, func(t *testing.T, f *fixture) {
+func TestPrintedDDLBeforeTheMigrationClearsItsCache(t *testing.T) {
+	on(t, servers, func(t *testing.T, f *fixture) {
+		f.exec("DROP TABLE seawall_triggers")
+		f.cacheAndStop()
+		f.exec(raiseSQL(1))
+		f.applyPrintedDDL(itemsTrigger)
+		must(t, f.box.Migrate(f.ctx))
+		f.wantCleared()
+	})
+}
+
+// No relay has seen the trigger's version, so only the record can ask for the clear.
+func TestRepairThatIsCutShortAfterItsDDLStillClears(t *testing.T) {
+	on(t, engines, func(t *testing.T, f *fixture) {
 		must(t, f.box.InstallTrigger(f.ctx, itemsTrigger))
-		stop := f.run()
-		f.awaitWatermark()
 		f.cached(1, 1)
-		stop()
 		f.dropByHand()
 		f.exec(raiseSQL(1))
-		f.exec("CREATE TRIGGER refusal BEFORE INSERT ON seawall_triggers BEGIN SELECT RAISE(ABORT, 'refused'); END")
-		contains(t, fmt.Sprint(f.box.InstallTrigger(f.ctx, itemsTrigger)), "refused")
-		f.exec("DROP TRIGGER refusal")
+		if f.dialect == outbox.MySQL {
+			f.installUntil("UNLOCK TABLES", itemsTrigger)
+		} else {
+			f.installWithoutRecording(itemsTrigger)
+		}
 		must(t, f.box.InstallTrigger(f.ctx, itemsTrigger))
 		f.wantCleared()
+	})
+}
+
+func TestRetryRecordsAChangeThatWasCutShort(t *testing.T) {
+	on(t, servers, func(t *testing.T, f *fixture) {
+		f.exec("ALTER TABLE items ADD v BIGINT")
+		old := itemsTrigger
+		old.VersionColumn = "v"
+		must(t, f.box.InstallTrigger(f.ctx, old))
+		f.exec("ALTER TABLE items DROP v")
+		f.installWithoutRecording(itemsTrigger)
+		must(t, f.box.InstallTrigger(f.ctx, itemsTrigger))
+		equal(t, "findings", len(f.findings()), 0)
+	})
+}
+
+// A relay writes into the record what it reads back from the body, which may be spelt otherwise than it was given.
+func TestRepeatedInstallClearsNothingWhateverItsOptions(t *testing.T) {
+	on(t, engines, func(t *testing.T, f *fixture) {
+		triggers := []outbox.Trigger{
+			{Table: "items", Tag: "all"},
+			{Table: "items", Cache: "one", KeyColumns: []string{"id"}, Separator: "/", SecondDelete: 1500 * time.Microsecond},
+			{Table: "items", Tag: "pair", KeyColumns: []string{"n", "id"}, Separator: "/", FoldCase: true},
+			versionedTrigger,
+		}
+		for round := range 2 {
+			for _, trigger := range triggers {
+				must(t, f.box.InstallTrigger(f.ctx, trigger))
+			}
+			stop := f.run()
+			f.awaitWatermark()
+			stop()
+			equal(t, fmt.Sprint("clears after round ", round), f.box.Stats().Clears, 0)
+		}
+	})
+}
+
+func TestInstallByAUserWhoCannotSeeTheTriggerClearsNothing(t *testing.T) {
+	on(t, []engine{mysql}, func(t *testing.T, f *fixture) {
+		must(t, f.box.InstallTrigger(f.ctx, itemsTrigger))
+		trigger := itemsTrigger
+		trigger.Definer = "root@localhost"
+		contains(t, fmt.Sprint(f.asUser("GRANT SELECT, INSERT, UPDATE, DELETE ON DB.* TO @").box.InstallTrigger(f.ctx, trigger)), "denied")
+		f.run()
+		f.awaitWatermark()
+		equal(t, "clears", f.box.Stats().Clears, 0)
 	})
 }
 
@@ -119,10 +186,7 @@ func TestInstallDoesNotHideTheGapThatAnotherLeft(t *testing.T) {
 		f.useReleasedTables()
 		must(t, f.box.Migrate(f.ctx))
 		trigger := f.wantFinding(true, "an earlier release's").Trigger
-		stop := f.run()
-		f.awaitWatermark()
-		f.cached(1, 1)
-		stop()
+		f.cacheAndStop()
 
 		later, proxy := f.behindDatabaseProxy()
 		trap, done := proxy.HoldRequest(faultproxy.Text("LOCK TABLES")), make(chan error, 1)
@@ -141,9 +205,7 @@ func TestInstallDoesNotHideTheGapThatAnotherLeft(t *testing.T) {
 func TestUpgradeOfATriggerClearsNothing(t *testing.T) {
 	on(t, engines, func(t *testing.T, f *fixture) {
 		f.useReleasedTables()
-		stop := f.run()
-		f.awaitWatermark()
-		stop()
+		f.cacheAndStop()
 		must(t, f.box.Migrate(f.ctx))
 		trigger := versionedTrigger
 		trigger.SecondDelete = 2 * time.Second

@@ -67,8 +67,8 @@ func (d *database) updateRecord(ctx context.Context, r record, seen string) erro
 // adoptTriggers records the triggers of an earlier release, of printed DDL, or of an install that was cut short. It returns the
 // records and the triggers as they were, read in that order so that one that is being dropped is not recorded again.
 //
-// A trigger with this release's body is taken to be new, unless the table of records has only just been added: on SQLite,
-// an earlier release's can have the same body.
+// A trigger with this release's body is new. On SQLite an earlier release's can have the same body, so there none is taken for
+// new if the table of records has only just been added.
 func (d *database) adoptTriggers(ctx context.Context, justAdded bool) ([]record, map[string][]installed, error) {
 	records, err := d.records(ctx)
 	if err != nil {
@@ -80,7 +80,7 @@ func (d *database) adoptTriggers(ctx context.Context, justAdded bool) ([]record,
 	}
 	unknown, err := d.unrecorded(ctx, records, found)
 	for i, r := range unknown {
-		if !justAdded && d.isCurrent(r.Trigger, found[r.name]) {
+		if (!justAdded || d.dialect != SQLite) && d.isCurrent(r.Trigger, found[r.name]) {
 			if unknown[i].seen, err = d.seenOfNewTrigger(ctx); err != nil {
 				return nil, nil, err
 			}

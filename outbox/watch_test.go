@@ -201,18 +201,11 @@ func TestTriggerThatWasGoneWhileNoRelayRanClearsItsCache(t *testing.T) {
 	// SQLite's catalogue does not show that a trigger was made anew.
 	on(t, servers, func(t *testing.T, f *fixture) {
 		must(t, f.box.InstallTrigger(f.ctx, itemsTrigger))
-		stop := f.run()
-		f.awaitWatermark()
-		f.cached(1, 1)
-		stop()
+		f.cacheAndStop()
 		f.dropByHand()
 		f.exec(raiseSQL(1))
-		ddl, err := outbox.TriggerDDL(outbox.Config{Dialect: f.dialect}, itemsTrigger)
-		must(t, err)
-		f.script(ddl.String())
-		f.run()
-		f.awaitWatermark()
-		f.want(1, 2)
+		f.applyPrintedDDL(itemsTrigger)
+		f.wantCleared()
 	})
 }
 
@@ -271,9 +264,7 @@ func TestReleasedTablesAndTriggersMigrateWithRowsPending(t *testing.T) {
 func TestTriggerFromPrintedDDLIsWatched(t *testing.T) {
 	on(t, engines, func(t *testing.T, f *fixture) {
 		f.run()
-		ddl, err := outbox.TriggerDDL(outbox.Config{Dialect: f.dialect}, outbox.Trigger{Table: "items", Tag: "pair", KeyColumns: []string{"n", "id"}, Separator: "/", FoldCase: true})
-		must(t, err)
-		f.script(ddl.String())
+		f.applyPrintedDDL(outbox.Trigger{Table: "items", Tag: "pair", KeyColumns: []string{"n", "id"}, Separator: "/", FoldCase: true})
 		testserver.Eventually(t, "its record", func() bool { return f.number("SELECT COUNT(*) FROM seawall_triggers") == 1 })
 		f.swap()
 		contains(t, f.awaitAlert(outbox.AlertTrigger, true).Error(), "pair --table items --key n --key id --separator '/'", "--fold-case")
@@ -324,16 +315,11 @@ func TestWriterNeedsNoRightOnTheOutbox(t *testing.T) {
 func TestInstallThatMendsATriggerClearsItsCacheWithNoRelayWatching(t *testing.T) {
 	on(t, engines, func(t *testing.T, f *fixture) {
 		must(t, f.box.InstallTrigger(f.ctx, itemsTrigger))
-		stop := f.run()
-		f.awaitWatermark()
-		f.cached(1, 1)
-		stop()
+		f.cacheAndStop()
 		f.dropByHand()
 		f.exec(raiseSQL(1))
 		must(t, f.box.InstallTrigger(f.ctx, itemsTrigger))
-		f.run()
-		f.awaitWatermark()
-		f.want(1, 2)
+		f.wantCleared()
 	})
 }
 
