@@ -36,8 +36,8 @@ func (s triggerSQL) explain(err error) error {
 	if sqlerror.IsDenied(err) {
 		err = fmt.Errorf("%w; connect as the table's owner", err)
 	} else if sqlerror.HasCode(err, "1205") {
-		err = fmt.Errorf("%w; a backup, or an open transaction on the table or the outbox, holds the lock; "+
-			"run this again once it has ended, since a backup can stop it halfway", err)
+		err = fmt.Errorf("%w; an open transaction on the table or the outbox, or a backup, holds the lock; "+
+			"run this again once that has ended; `seawall doctor` shows whether a trigger is at work meanwhile", err)
 	} else if sqlerror.HasCode(err, "1360") {
 		err = fmt.Errorf("%w; it was dropped meanwhile, so install it again", err)
 	}

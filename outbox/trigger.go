@@ -69,6 +69,8 @@ func (t Trigger) check(d Dialect) error {
 
 // TriggerDDL returns the SQL that installs a trigger, which a relay then finds and watches. Of cfg it reads only Dialect
 // and TablePrefix. It lacks InstallTrigger's checks, which Check makes afterwards.
+//
+// On MySQL the relay's user needs the TRIGGER right on the table. Without it, the trigger is not watched and its cache is not cleared.
 func TriggerDDL(cfg Config, t Trigger) (DDL, error) {
 	s, err := newTriggerSQL(cfg, t)
 	if err != nil {

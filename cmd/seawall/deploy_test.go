@@ -46,6 +46,7 @@ func TestKubernetesManifestStartsARelayThatPassesItsProbes(t *testing.T) {
 }
 
 func TestShippedConfigFileGivesItsTriggers(t *testing.T) {
-	stdout, _ := seawall(t, exitOK, "outbox", "triggers", "--print", "mysql", "--config", writeFile(t, shipped(t, "seawall.toml")))
+	stdout, stderr := seawall(t, exitOK, "outbox", "triggers", "--print", "mysql", "--config", writeFile(t, shipped(t, "seawall.toml")))
 	wantText(t, stdout, "'product'", "'in-category'")
+	wantText(t, stderr, "grant the relay's user TRIGGER")
 }

@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"errors"
+	"log/slog"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -29,7 +30,10 @@ database's catalogue has them. With no CACHE, it takes every [[trigger]] of the 
 
 It is safe to repeat. If the trigger was missing, broken or different, the table is briefly locked,
 and the relay then clears the cache. A trigger with another cache or key is another trigger: the
-former one stays until it is dropped. Run it as the table's owner.`,
+former one stays until it is dropped. Run it as the table's owner.
+
+--print writes a script for the database's own client. For a migration tool that uses a driver,
+add --json, and run the statements in order on one connection.`,
 		Example: `  seawall outbox triggers product --table products --key id --version-column version
   seawall outbox triggers stock --table stock --key shop --key sku --print postgres
   seawall outbox triggers in-category --tag --table products --key category_id
@@ -65,6 +69,10 @@ former one stays until it is dropped. Run it as the table's owner.`,
 			state, apply := "is installed", admin.Tables.InstallTrigger
 			if drop {
 				state, apply = "is absent", admin.Tables.DropTrigger
+			}
+			if c.print == "mysql" && !drop {
+				slog.New(warningPrinter{cmd.ErrOrStderr()}).Warn("seawall: a relay that can't see this trigger neither watches it nor clears its cache",
+					"fix", "grant the relay's user TRIGGER on the table")
 			}
 			done := lists.Map(triggers, func(t outbox.Trigger) string {
 				return "The trigger for " + t.Cache + t.Tag + " on " + t.Table + " (" + cmp.Or(strings.Join(t.KeyColumns, ", "), "the whole table") + ") " + state
