@@ -4,6 +4,7 @@ import (
 	"context"
 	"net"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/seawall-go/seawall"
@@ -29,6 +30,7 @@ const (
 	nestings
 	stalls
 	silences
+	exchanges
 	kinds
 )
 
@@ -167,23 +169,31 @@ func (j *journal) dial(ctx context.Context, network, addr string) (net.Conn, err
 	if err != nil {
 		return nil, err
 	}
-	return watchedConn{conn.(*net.TCPConn), s}, nil
+	return &watchedConn{TCPConn: conn.(*net.TCPConn), server: s}, nil
 }
 
 type watchedConn struct {
 	*net.TCPConn
 	server *server
+	sent   atomic.Int64 // when the request that awaits its reply was; or zero
 }
 
-func (c watchedConn) Write(data []byte) (int, error) {
+func (c *watchedConn) Write(data []byte) (int, error) {
 	c.server.ask()
+	c.sent.CompareAndSwap(0, int64(c.server.epoch.now()))
 	return c.TCPConn.Write(data)
 }
 
-func (c watchedConn) Read(data []byte) (int, error) {
+func (c *watchedConn) Read(data []byte) (int, error) {
 	n, err := c.TCPConn.Read(data)
 	if n > 0 {
-		c.server.note(func(p *page) { c.server.endSilence(p, c.server.epoch.now()) })
+		c.server.note(func(p *page) {
+			now := c.server.epoch.now()
+			c.server.endSilence(p, now)
+			if sent := checker.Time(c.sent.Swap(0)); sent != 0 && now-sent >= slowRoundTrip {
+				c.server.addPause(&p.Ended, exchanges, sent, now)
+			}
+		})
 	}
 	return n, err
 }

@@ -48,6 +48,7 @@ func (f *fleet) addTimings(t timings) {
 	h.Loads = append(h.Loads, t[loads]...)
 	h.Stalls = append(h.Stalls, lists.Map(t[stalls], pause)...)
 	hindrances.Silences = append(hindrances.Silences, lists.Map(t[silences], pause)...)
+	hindrances.Exchanges = append(hindrances.Exchanges, lists.Map(t[exchanges], pause)...)
 	hindrances.Waits = append(hindrances.Waits, t[waits]...)
 	hindrances.Nestings = append(hindrances.Nestings, t[nestings]...)
 }

@@ -32,6 +32,8 @@ const (
 	ownWork = 200 * time.Millisecond
 	// missTrips is the most round trips to the store that a miss waits for.
 	missTrips = 7
+	// settleTrips are those of them that follow the load.
+	settleTrips = 3
 	// reconnectTrips are those of a new connection's handshake, and of the request that the old one lost.
 	reconnectTrips = 3
 	// degrading is how long before its deadline a read under StaleIfError gives its load up.
@@ -164,13 +166,37 @@ func (c *checker) timeOnSlowLink(r *Read, life Span) (longest Time) {
 		if l.Process != r.Process || !l.overlaps(life) {
 			continue
 		}
-		allowed := missTrips * l.RoundTrip
-		if reconnecting := reconnectTrips * l.RoundTrip; r.Began < l.Began+reconnecting {
+		trip := c.roundTrip(l, life)
+		allowed := missTrips * trip
+		if c.metAnotherLoad(r, Span{life.Began - settleTrips*trip, life.Ended}) {
+			allowed *= 2
+		}
+		if reconnecting := reconnectTrips * trip; r.Began < l.Began+reconnecting {
 			allowed += reconnecting
 		}
 		longest = max(longest, min(allowed, spans{l.Span}.within(life).length()+ownShare(life)))
 	}
 	return longest
+}
+
+// roundTrip returns what a slow link's took on average during a span. Its bandwidth and a busy machine add to its delay.
+func (c *checker) roundTrip(l SlowLink, during Span) Time {
+	var sum, count Time
+	for _, x := range c.Hindrances.Exchanges {
+		if x.Process == l.Process && x.Began >= max(during.Began, l.Began) && x.Ended <= min(during.Ended, l.Ended) {
+			sum, count = sum+x.length(), count+1
+		}
+	}
+	return max(l.RoundTrip, sum/max(count, 1))
+}
+
+// metAnotherLoad reports whether a load of the read's entry that can't have been its own ended in a span. The read may
+// then have had to start again, as a late caller or to look at the new entry's dependencies.
+func (c *checker) metAnotherLoad(r *Read, s Span) bool {
+	return slices.ContainsFunc(c.Loads, func(l Load) bool {
+		return s.Began <= l.Ended && l.Ended <= s.Ended && l.Cache == r.Cache && slices.Contains(l.Keys, r.Key) &&
+			(l.Process != r.Process || l.Began < r.Began)
+	})
 }
 
 // shedAndWaited reports whether a read was shed in an outage of the store, and waited for that until its deadline.

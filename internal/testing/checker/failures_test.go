@@ -44,6 +44,12 @@ func slowLink(process int, span Span, roundTrip Time) step {
 	return func(s *scene) { s.Hindrances.SlowLinks = []SlowLink{{Stall{process, span}, roundTrip}} }
 }
 
+func exchange(process int, began, took Time) step {
+	return func(s *scene) {
+		s.Hindrances.Exchanges = append(s.Hindrances.Exchanges, Stall{process, Span{began, began + took}})
+	}
+}
+
 // stutters stalls the reader's process briefly, every 100 ms.
 func stutters(s *scene) {
 	for at := whole.Began; at < whole.Ended; at += 100 * ms {
@@ -125,8 +131,11 @@ func TestFailedReadsAreCountedByCause(t *testing.T) {
 		},
 		SilentStore: {"a deadline under the timeout": {timedOut, brief, silence(2, whole)}},
 		RoundTrips: {
-			"seven of them":            {timedOut, brief, slowLink(2, around, 30*ms)},
-			"ten, with a reconnection": {timedOut, brief, slowLink(2, whole, 20*ms)},
+			"seven of them":             {timedOut, brief, slowLink(2, around, 30*ms)},
+			"ten, with a reconnection":  {timedOut, brief, slowLink(2, whole, 20*ms)},
+			"seven, as they were timed": {timedOut, brief, slowLink(2, around, 20*ms), exchange(2, 20*sec, 24*ms), exchange(2, 20100*ms, 34*ms)},
+			"again, as a late caller":   {timedOut, brief, slowLink(2, around, 20*ms), loadOf(2, 0, 7, Span{19950 * ms, 19970 * ms}, false)},
+			"again, for another's fill": {timedOut, brief, slowLink(2, around, 20*ms), loadOf(1, 0, 7, Span{20050 * ms, 20055 * ms}, false)},
 		},
 		BothDown: {
 			"after a failed load":             {timedOut, broken, silence(2, Span{19 * sec, 22 * sec})},
@@ -154,6 +163,13 @@ func TestFailedReadWithoutACauseIsCaught(t *testing.T) {
 		"another process's store was down":    {timedOut, brief, silence(1, whole)},
 		"more round trips than a miss has":    {timedOut, brief, slowLink(2, around, 25*ms)},
 		"more, even with a reconnection":      {timedOut, brief, slowLink(2, whole, 19*ms)},
+		"more, as they were timed":            {timedOut, brief, slowLink(2, around, 20*ms), exchange(2, 20*sec, 22*ms), exchange(2, 20100*ms, 34*ms)},
+		"slow trips before the read":          {timedOut, brief, slowLink(2, around, 20*ms), exchange(2, 19900*ms, 40*ms)},
+		"another process's slow trips":        {timedOut, brief, slowLink(2, around, 20*ms), exchange(1, 20*sec, 40*ms)},
+		"again, after its own load":           {timedOut, brief, slowLink(2, around, 20*ms), loadOf(2, 0, 7, Span{20050 * ms, 20055 * ms}, false)},
+		"again, long after another's":         {timedOut, brief, slowLink(2, around, 20*ms), loadOf(1, 0, 7, Span{19900 * ms, 19930 * ms}, false)},
+		"again, for another key's load":       {timedOut, brief, slowLink(2, around, 20*ms), loadOf(1, 0, 8, Span{20050 * ms, 20055 * ms}, false)},
+		"more than two misses have":           {timedOut, slowLink(2, around, 20*ms), loadOf(1, 0, 7, Span{20050 * ms, 20055 * ms}, false)},
 		"shed earlier, with the store up":     {shed, full(Span{19 * sec, 20 * sec})},
 		"the same, with a short deadline":     {shed, brief, full(Span{19 * sec, 19550 * ms})},
 		"GetFresh shed earlier, with it down": {shed, fresh, full(Span{19 * sec, 20 * sec}), silence(2, around)},

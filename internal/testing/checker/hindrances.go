@@ -18,12 +18,13 @@ type Hindrances struct {
 	Nestings []Load  // the part of a load in which it read another cache, and lent its slot out
 
 	SlowLinks []SlowLink
+	Exchanges []Stall // from a request to its reply, timed at the socket; quick ones may be left out
 }
 
 // A SlowLink is a time in which a process had a long round trip to the store. It begins with the loss of all connections.
 type SlowLink struct {
 	Stall
-	RoundTrip time.Duration
+	RoundTrip time.Duration // the least
 }
 
 const (
